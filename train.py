@@ -1,0 +1,787 @@
+"""Train a translator on parallel text. The same command again resumes."""
+
+import argparse
+import contextlib
+import copy
+import hashlib
+import inspect
+import io
+import json
+import math
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import datasets
+import filelock  # comes with torch
+import torch
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from torch import Tensor
+
+import transformer as tf
+from translate import BEAM, FORMAT, SPECIAL_TOKENS, Translator
+from translate import load_file, load_tokenizer, plain, run_command
+
+try:
+    import sacrebleu
+except ImportError:
+    sacrebleu = None  # type: ignore[assignment]
+
+# ==================================================================================================
+# Settings
+# ==================================================================================================
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(tf.Config):
+    """Each field, Config's too, is a flag; its comment is its help, under the heading above it."""
+
+    # what to train
+    source: str = "en"  # language to translate from
+    target: str = "es"  # language to translate into
+    both_directions: bool = False  # learn the way back too, in the same model
+    data: str = "Helsinki-NLP/opus-100"  # a name on the Hub, or a folder in its layout
+    out: str = ""  # the run folder (default: runs/SOURCE-TARGET)
+    preset: str = ""  # size and recipe (default: small on a CPU, base on a GPU)
+    device: str = "auto"  # auto takes cuda, else mps, else cpu
+    # budget (give one)
+    hours: float = 8  # hours of training
+    minutes: float = 0  # minutes of training
+    epochs: float = 0  # passes over the training pairs
+    steps: int = 0  # updates of the weights
+    # data
+    max_pairs: int = 0  # read only the first N training pairs
+    max_length: int = 128  # drop training pairs with more tokens than this on a side
+    eval_sentences: int = 500  # validation sentences used at each evaluation
+    # recipe
+    batch_tokens: int = 4096  # tokens in a batch, with padding; sets the memory needed
+    accumulate: int = 2  # batches in one update
+    optimizer: str = "muon"  # muon is for the blocks' matrices, and leaves the rest to Adam
+    lr: float = 1e-3  # Adam's peak learning rate
+    muon_lr: float = 4e-3  # Muon's peak learning rate
+    weight_decay: float = 0.025  # shrinks matrices by this times their learning rate, each update
+    warmup: float = 0.03  # share of the budget in which the learning rate rises
+    decay: float = 0.7  # share of the budget in which it falls
+    noam_warmup: int = 0  # follow the paper's schedule instead, with this many warm-up steps
+    zero_init: bool = True  # start every sublayer's output matrix at zero
+    label_smoothing: float = 0.1  # share of the wanted probability that is spread over all tokens
+    clip: float = 1.0  # largest gradient norm; 0 for no limit
+    seed: int = 0  # fixes the first weights, the order of batches, and dropout
+
+
+# fmt: off
+PRESETS: dict[str, dict[str, Any]] = {
+    "smoke": dict(vocab_size=500, d_model=64, d_ff=128, heads=2, encoder_layers=2, decoder_layers=2,
+                  dropout=0.0, batch_tokens=1024, accumulate=1, lr=6e-3, muon_lr=0.01, steps=600,
+                  data=str(Path(__file__).parent / "starter" / "toy"), out="runs/smoke"),
+    "tiny":  dict(vocab_size=4000, d_model=128, d_ff=512, heads=4, encoder_layers=3,
+                  decoder_layers=2, dropout=0.0, batch_tokens=1024, lr=6e-3, muon_lr=0.01),
+    "small": dict(vocab_size=8000, d_model=256, d_ff=768, heads=4, encoder_layers=3,
+                  decoder_layers=2, dropout=0.0, batch_tokens=1024, lr=4e-3, muon_lr=0.01),
+    "base":  dict(vocab_size=16_000, d_model=384, d_ff=1536, heads=6, decoder_layers=3),
+    "paper": dict(pre_norm=False, batch_tokens=5000, accumulate=5, optimizer="adam", clip=0.0,
+                  noam_warmup=4000, weight_decay=0.0, zero_init=False),
+}
+# fmt: on
+CHOICES = dict(preset=[*PRESETS], device=["auto", "cpu", "mps", "cuda"], optimizer=["muon", "adam"])
+BUDGETS = ["steps", "epochs", "minutes", "hours"]
+MAY_BE_ZERO = """kv_heads dropout max_pairs weight_decay noam_warmup label_smoothing clip seed"""
+FIXED = [f.name for f in fields(tf.Config) if f.name != "dropout"]  # cannot change within a run
+FIXED += "source target both_directions max_pairs max_length eval_sentences optimizer".split()
+EXAMPLES = """Defaults are those that a preset leaves alone. Examples:
+  python train.py                              English to Spanish on OPUS-100, for 8 hours
+  python train.py --preset smoke               a toy corpus, with no network, in a minute
+  python train.py --source de --target en --minutes 30"""
+
+
+def parse_flags(argv: list[str] | None = None) -> dict[str, Any]:
+    """The flags that were given."""
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog=EXAMPLES,
+        usage="%(prog)s [flags]",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    source = inspect.getsource(Settings) + "    # model\n" + inspect.getsource(tf.Config)
+    for name, kind, text in re.findall(r"^    (?:(\w+): (\w+) = .*?  )?# (.*)", source, re.M):
+        if not name:
+            group = parser.add_argument_group(text)
+            continue
+        if default := getattr(Settings, name):
+            text += f" (default: {default})"
+        options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+        if kind != "bool":
+            options = {"type": {"int": int, "float": float}.get(kind), "choices": CHOICES.get(name)}
+        group.add_argument("--" + name.replace("_", "-"), help=text, **options)
+    flags = {name: v for name, v in vars(parser.parse_args(argv)).items() if v is not None}
+    if len(flags.keys() & BUDGETS) > 1:
+        parser.error("give only one of --hours, --minutes, --epochs and --steps")
+    for name, value in flags.items():
+        limit = 1 if name in ("dropout", "label_smoothing") else 2**31
+        if type(value) in (int, float) and not 0 <= value < limit:
+            parser.error(f"--{name.replace('_', '-')} must be at least 0 and below {limit}")
+        if value == 0 and value is not False and name not in MAY_BE_ZERO.split():
+            parser.error(f"--{name.replace('_', '-')} must be above 0")
+    return flags
+
+
+def make_settings(flags: dict[str, Any]) -> Settings:
+    """Flags win over the preset, and the preset over the defaults."""
+    asked = Settings(**PRESETS.get(flags.get("preset", ""), {}) | flags)
+    out = asked.out or f"runs/{asked.source}-{asked.target}" + "-both" * asked.both_directions
+    preset = asked.preset or ("small" if tf.pick_device(asked.device).type == "cpu" else "base")
+    if not asked.preset and Path(out, "resume.pt").exists():  # it may come from another device
+        preset = load_file(Path(out, "resume.pt"))["settings"]["preset"]
+    budget = dict.fromkeys(BUDGETS, 0) if flags.keys() & BUDGETS else {}
+    s = Settings(**PRESETS[preset] | budget | flags | {"out": out, "preset": preset})
+    if s.d_model % 2 or s.d_model % s.heads or s.heads % (s.kv_heads or 1):
+        raise ValueError("2 and --heads must divide --d-model, and --kv-heads must divide --heads")
+    if s.source == s.target:
+        raise ValueError("--source and --target must name different languages")
+    return s
+
+
+def say(text: str, end: str = "\n") -> None:
+    """Print over the progress bar. A closed terminal must not stop us from saving."""
+    with contextlib.suppress(OSError):
+        print("\r\033[K" * sys.stdout.isatty() + text, end=end, flush=True)
+
+
+# ==================================================================================================
+# Data: text in two languages becomes one long row of token ids, on disk
+# ==================================================================================================
+
+Texts = list[tuple[str, str]]
+CACHE_VERSION = 1  # raise it whenever the tokenizer, the filters or the cache's layout change
+
+
+def load_splits(s: Settings) -> tuple[dict[str, datasets.Dataset], str]:
+    """The corpus, and a stamp that changes when it does."""
+    path, ways_out = Path(s.data), "\nUse --data FOLDER for a local corpus, or try --preset smoke."
+    if path.is_file() or (path / f"train.{s.source}").exists():
+        raise ValueError(
+            f"{path} is not in the Hub's layout. Convert it, then train with --data corpus:\n"
+            f'python extras/prepare.py "{path}" --source {s.source} --target {s.target} --out corpus'
+        )
+    # For a folder, datasets reuses its cache even if the files have changed; so give it a new one.
+    files = sorted(f for f in path.rglob("*.*") if re.search("train|valid|test|READ", f.name))
+    stamp = str([(f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in files])
+    cache = str(cache_folder(stamp)) if path.is_dir() else None
+    for languages in sorted([(s.source, s.target), (s.target, s.source)]):  # OPUS has only "de-en"
+        try:
+            splits = dict(datasets.load_dataset(s.data, "-".join(languages), cache_dir=cache))
+            break
+        except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
+            cause = f"cannot read {s.data}: {str(error.__cause__ or error).splitlines()[0]}"
+            if "BuilderConfig" in str(error):
+                known = ", ".join(re.findall(r"'(\S+)'", str(error).partition("Available")[2]))
+                cause = f"{s.data} has no pair {s.source}-{s.target}; it has {known}"
+                continue
+            if isinstance(error, datasets.exceptions.DatasetNotFoundError):
+                cause = f"{s.data} is neither a folder here nor a data set on the Hub"
+            elif not path.is_dir():
+                cause = f"cannot reach the Hub for {s.data}, and no folder here has that name"
+            raise ValueError(cause + ways_out) from error
+    else:
+        raise ValueError(cause + ways_out)
+    if "train" not in splits or "translation" not in splits["train"].column_names:
+        raise ValueError(f"{s.data} has no train split of translations for this pair{ways_out}")
+    if "validation" not in splits:  # these rows are then dropped from training, as held out
+        splits["validation"] = spread(splits["train"], min(2000, len(splits["train"]) // 20 + 1))
+    if 0 < s.max_pairs < len(splits["train"]):
+        splits["train"] = splits["train"].select(range(s.max_pairs))
+    return splits, stamp + str([split._fingerprint for split in splits.values()])
+
+
+def cache_folder(key: str) -> Path:
+    name = hashlib.sha256(key.encode()).hexdigest()[:20]
+    return Path(datasets.config.HF_DATASETS_CACHE, "transformer-translator", name)
+
+
+def spread(split: datasets.Dataset, count: int) -> datasets.Dataset:
+    """At most `count` rows from all over a split, and always the same ones."""
+    count = min(count, len(split))
+    return split.select([index * len(split) // count for index in range(count)])
+
+
+def chunks(split: datasets.Dataset, s: Settings) -> Iterator[Texts]:
+    """A split's (source, target) pairs, some thousands at a time."""
+    for chunk in split.iter(5000):
+        if not {s.source, s.target} <= set(chunk["translation"][0]):
+            raise ValueError(f"the rows of {s.data} do not have both {s.source} and {s.target}")
+        yield [(row[s.source] or "", row[s.target] or "") for row in chunk["translation"]]
+
+
+def texts(split: datasets.Dataset, s: Settings) -> Texts:
+    return [pair for chunk in chunks(split, s) for pair in chunk]
+
+
+def train_tokenizer(sentences: list[str], vocab_size: int) -> Tokenizer:
+    """Byte-level BPE: start from the 256 bytes, and keep merging the most frequent neighbours.
+
+    Common words end up as one token and rare ones as several, and no text is ever unknown.
+    """
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.normalizer = normalizers.Prepend(" ")  # so the first word looks like any other
+    # Merges stay inside a word (with its accents), a digit or a run of punctuation.
+    words = Regex(r"[ ']?[\p{L}\p{M}]+| ?\p{N}| ?[^\s\p{L}\p{M}\p{N}]+")
+    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    split = pre_tokenizers.Split(words, "isolated")
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, to_bytes])
+    tokenizer.decoder = decoders.Sequence([decoders.ByteLevel(), decoders.Strip(" ", 1, 0)])
+    trainer = trainers.BpeTrainer(
+        vocab_size=vocab_size,
+        special_tokens=SPECIAL_TOKENS,
+        initial_alphabet=to_bytes.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(sentences, trainer)
+    return load_tokenizer(tokenizer.to_str())
+
+
+def habits(sentences: list[str]) -> dict[str, Any]:
+    """How one language's sentences are written, so that translate.py can make its input conform."""
+    inner_words = Counter(re.findall(r"(?<=[\w,] )\w+", "\n".join(sentences)))
+    usual = {word.lower(): word for word, _ in reversed(inner_words.most_common(30_000))}
+    stop = Counter(sentence[-1:] for sentence in sentences).most_common(1)[0][0]
+    return {
+        "spellings": {lower: word for lower, word in usual.items() if word != lower},  # "I", "Tom"
+        "capital": 2 * sum(sentence[:1].isupper() for sentence in sentences) > len(sentences),
+        "stop": stop if stop in ".。।" else "",
+    }
+
+
+def encode(tokenizer: Tokenizer, pairs: Texts) -> list[tuple[list[int], list[int]]]:
+    """Each sentence as [tag, ..., EOS], where the tag asks for the other language of its pair."""
+    rows = tokenizer.encode_batch_fast([text for pair in pairs for text in pair])
+    tagged = [[tf.EOS + 1 + index % 2, *row.ids, tf.EOS] for index, row in enumerate(rows)]
+    return list(zip(tagged[::2], tagged[1::2], strict=True))
+
+
+def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) -> None:
+    """Train the tokenizer; then filter and encode the training pairs, a chunk at a time."""
+    sample = [(plain(a), plain(b)) for a, b in texts(spread(splits["train"], 100_000), s)]
+    tokenizer = train_tokenizer([text[:2000] for pair in sample for text in pair], s.vocab_size)
+    held = [pair for name in splits if name != "train" for pair in texts(splits[name], s)]
+    held_out = [{plain(pair[side]).lower() for pair in held} for side in (0, 1)]
+    dropped: Counter[str] = Counter()
+    lengths, digest = array("i"), hashlib.sha256(str(held).encode())
+    with open(folder / "ids.bin", "wb") as file:
+        for chunk in chunks(splits["train"], s):
+            pairs, ids = [(plain(a), plain(b)) for a, b in chunk], array("i")
+            for (a, b), (a_ids, b_ids) in zip(pairs, encode(tokenizer, pairs), strict=True):
+                short, long = sorted([len(a_ids) - 1, len(b_ids) - 1])
+                if not a or not b:
+                    dropped["empty"] += 1
+                elif long > s.max_length:
+                    dropped["too long"] += 1
+                elif long > 2 * short + 10:  # most likely not translations of each other
+                    dropped["mismatched in length"] += 1
+                elif a.lower() in held_out[0] or (s.both_directions and b.lower() in held_out[1]):
+                    dropped["held out"] += 1
+                else:
+                    ids.extend(a_ids + b_ids)
+                    lengths.extend([len(a_ids), len(b_ids)])
+            file.write(ids)
+            digest.update(ids)
+    if not lengths:
+        raise ValueError(f"no training pair is left; dropped: {dict(dropped)}")
+    facts = {
+        "lengths": torch.frombuffer(lengths, dtype=torch.int32).view(-1, 2),
+        "dropped": dict(dropped),
+        "digest": digest.hexdigest(),  # tells one corpus from another, wherever it is stored
+        "tokenizer": tokenizer.to_str(),
+        "habits": {s.source: habits([a for a, _ in sample])},
+    }
+    if s.both_directions:
+        facts["habits"] |= {s.target: habits([b for _, b in sample])}
+    save(facts, folder / "facts.pt")
+
+
+class Pairs:
+    """Encoded pairs, cut on demand out of one row of ids, which may be a mapped file."""
+
+    def __init__(self, ids: Tensor, lengths: Tensor, both_directions: bool) -> None:
+        starts = lengths.flatten().cumsum(0).view(-1, 2) - lengths  # [pairs, 2], like lengths
+        if both_directions:  # every pair again, the other way round
+            starts, lengths = (torch.cat([x, x.flip(1)]) for x in (starts, lengths))
+        skip_tag = lengths.new_tensor([not both_directions, True])  # in a source, in a target
+        self.ids, self.starts, self.lengths = ids, starts.add_(skip_tag), lengths - skip_tag
+
+    def batch(self, rows: Tensor, device: torch.device) -> list[Tensor]:
+        """Source [B, S] and target [B, T], padded to their longest; on MPS, to the bucket."""
+        starts, lengths, sides = self.starts[rows], self.lengths[rows], []
+        widths = lengths.amax(dim=0).tolist()
+        if device.type == "mps":
+            widths = [tf.bucket_width(max(widths))] * 2
+        for side, width in enumerate(widths):
+            offsets = torch.arange(width)
+            real = offsets < lengths[:, side, None]
+            tokens = self.ids[(starts[:, side, None] + offsets) * real].long().where(real, tf.PAD)
+            cuda = device.type == "cuda"  # copying without waiting is safe only there
+            sides.append((tokens.pin_memory() if cuda else tokens).to(device, non_blocking=cuda))
+        return sides
+
+
+def load_corpus(s: Settings) -> tuple[dict[str, datasets.Dataset], Pairs, dict[str, Any]]:
+    """The text, the encoded training pairs, and write_cache()'s facts. Encodes only once."""
+    splits, stamp = load_splits(s)
+    recipe = CACHE_VERSION, s.source, s.target, s.both_directions, s.vocab_size, s.max_length
+    folder = cache_folder(f"{stamp} {recipe} {s.max_pairs}")
+    if not folder.exists():
+        say(f"Training a tokenizer and encoding {len(splits['train']):,} pairs (only once) ...")
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as draft:  # whole, or not there at all
+            write_cache(splits, s, Path(draft))
+            if not folder.exists():  # another run may have been quicker
+                os.rename(draft, folder)
+    facts = torch.load(folder / "facts.pt", weights_only=True)
+    lengths = facts.pop("lengths")
+    ids = torch.from_file(str(folder / "ids.bin"), size=int(lengths.sum()), dtype=torch.int32)
+    dropped = ", ".join(f"{count:,} {why}" for why, count in sorted(facts["dropped"].items()))
+    say(f"{len(lengths):,} training pairs; dropped: {dropped or 'none'}")
+    return splits, Pairs(ids, lengths, s.both_directions), facts
+
+
+# ==================================================================================================
+# Training
+# ==================================================================================================
+
+SAVE_EVERY = 240  # seconds
+BLEU_TOKENS = {"zh": "zh", "ja": "char", "th": "char"}  # languages with no spaces between words
+
+
+def save(contents: dict[str, Any], path: Path) -> None:
+    """Write beside the file, then rename: a crash or a full disk leaves the old one whole."""
+    buffer, draft = io.BytesIO(), path.with_suffix(".tmp")
+    torch.save(contents, buffer)
+    try:
+        with open(draft, "wb") as file:
+            file.write(buffer.getbuffer())
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise OSError(f"cannot save {path}: {error.strerror}. Earlier files are whole.") from error
+
+
+@dataclass
+class State:
+    """Where a run stands. With the weights and the optimizers, it is all that resuming needs."""
+
+    steps: int = 0
+    epochs: float = 0
+    seconds: float = 0
+    tokens: int = 0
+    budget: tuple[str, float] = ("", 0)  # one of the first three fields, and its last value
+    origin: float = 0  # its value when this budget was set
+    best: dict[str, float] = field(default_factory=dict)  # validation scores of model.pt
+    next_evaluation: dict[str, float] = field(default_factory=dict)  # when these fields get there
+    out_of_memory: list[int] = field(default_factory=list)  # the steps at which it happened
+    log_size: int = 0
+    finished: bool = False
+
+
+class Run:
+    """A model in training, with its data, its optimizers and its folder."""
+
+    def __init__(self, s: Settings) -> None:
+        self.settings, self.folder, self.device = s, Path(s.out), tf.pick_device(s.device)
+        saved = self.open_folder()
+        self.splits, self.pairs, self.facts = load_corpus(s)
+        if saved and saved["digest"] != self.facts["digest"]:
+            raise ValueError(f"{s.out} holds a run on other data; give this one another --out")
+        self.tokenizer = load_tokenizer(self.facts["tokenizer"])
+        torch.manual_seed(s.seed)
+        self.model = self.make_model().to(self.device)
+        self.optimizers = self.make_optimizers()
+        self.precision = tf.pick_precision(self.device)
+        self.scaler = torch.amp.GradScaler(enabled=self.precision == torch.float16)
+        self.state = State(**saved["state"]) if saved else State()
+        if saved:
+            self.model.load_state_dict(saved["weights"])
+            for optimizer, state in zip(self.optimizers, saved["optimizers"], strict=True):
+                optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        self.epoch, self.batches = -1, [torch.empty(0)]
+        self.deal(int(self.state.epochs))
+        name = next(name for name in BUDGETS if getattr(s, name))
+        seconds = {"minutes": 60, "hours": 3600}.get(name)
+        budget = ("seconds" if seconds else name, getattr(s, name) * (seconds or 1))
+        if budget != self.state.budget and getattr(self.state, budget[0]) < budget[1]:
+            self.state.origin = getattr(self.state, budget[0])  # the schedule starts again here
+            self.state.budget, self.state.finished = budget, False
+        elif budget != self.state.budget and not self.state.finished:
+            raise ValueError(f"{s.out} has already spent that budget; give it a larger one")
+        # These stay on the device, since reading a number makes the host wait for a GPU.
+        self.totals = torch.zeros(3, device=self.device)  # loss, unsmoothed, tokens; since the log
+        self.bad_steps = torch.zeros((), device=self.device)  # non-finite ones in a row
+        self.logged, self.saved_at, self.figures = copy.copy(self.state), self.state.seconds, ""
+        self.started = self.state.seconds, self.progress()
+
+    def open_folder(self) -> dict[str, Any]:
+        """What resume.pt holds, if there is one, and if it is this run's."""
+        if not (self.folder / "resume.pt").exists():
+            if (self.folder / "model.pt").exists() or (self.folder / "log.jsonl").exists():
+                raise ValueError(f"{self.folder} holds a run with no resume.pt; use another --out")
+            return {}
+        saved = load_file(self.folder / "resume.pt")
+        for name in FIXED:
+            if (old := saved["settings"][name]) != (new := getattr(self.settings, name)):
+                cause = f"{self.folder} holds a run whose {name} is {old}, not {new}"
+                raise ValueError(f"{cause}; repeat its command, or give this one another --out")
+        return saved
+
+    def make_model(self) -> tf.Transformer:
+        shape = {f.name: getattr(self.settings, f.name) for f in fields(tf.Config)}
+        model = tf.Transformer(tf.Config(**shape | {"vocab_size": self.tokenizer.get_vocab_size()}))
+        for name, parameter in model.named_parameters():
+            if self.settings.zero_init and ".output." in name:  # blocks begin by changing nothing,
+                torch.nn.init.zeros_(parameter)  # rather than by adding noise to be unlearned
+        return model
+
+    def make_optimizers(self) -> list[torch.optim.Optimizer]:
+        s, named = self.settings, list(self.model.named_parameters())
+        matrices = [p for name, p in named if p.ndim == 2 and "embedding" not in name]
+        others = [p for name, p in named if p.ndim != 2 or "embedding" in name]
+        groups = [{"params": others, "weight_decay": 0.0}]
+        if s.optimizer == "adam":
+            groups.append({"params": matrices, "weight_decay": s.weight_decay})
+        fused = self.device.type != "mps"  # where the fused kernel is still a prototype
+        adam = torch.optim.AdamW(groups, s.lr, betas=(0.9, 0.98), eps=1e-9, fused=fused)
+        muon = tf.Muon(matrices, lr=s.muon_lr, weight_decay=s.weight_decay)
+        return [adam] if s.optimizer == "adam" else [adam, muon]
+
+    def deal(self, epoch: int) -> None:
+        """An epoch's batches depend only on the seed, so a resumed run finds them again."""
+        if epoch != self.epoch:
+            s, self.epoch = self.settings, epoch
+            seed = s.seed * 1_000_003 + epoch
+            self.batches = tf.length_buckets(
+                self.pairs.lengths, batch_tokens=s.batch_tokens, seed=seed
+            )
+
+    def next_batch(self) -> Tensor:
+        count = round(self.state.epochs * len(self.batches))
+        self.deal(count // len(self.batches))
+        self.state.epochs = (count + 1) / len(self.batches)
+        return self.batches[count % len(self.batches)]
+
+    def progress(self) -> float:
+        unit, end = self.state.budget
+        return min(1.0, (getattr(self.state, unit) - self.state.origin) / (end - self.state.origin))
+
+    def set_learning_rates(self) -> None:
+        s = self.settings
+        share = max(0.01, tf.budget_schedule(self.progress(), warmup=s.warmup, decay=s.decay))
+        if s.noam_warmup:
+            step = self.state.steps + 1
+            share = tf.noam_schedule(step, d_model=s.d_model, warmup_steps=s.noam_warmup) / s.lr
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = share * optimizer.defaults["lr"]
+
+    def autocast(self) -> torch.autocast:
+        """Matrix products in 16 bits where that is faster; the weights stay in 32."""
+        return torch.autocast(self.device.type, self.precision, self.precision != torch.float32)
+
+    def loss(self, model: tf.Transformer, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """Teacher forcing: the summed loss with label smoothing, and without."""
+        x = model.decode(tf.shift_right(target), *model.encode(source))  # [B, T, D]
+        table, smoothing = model.embedding.table, self.settings.label_smoothing
+        return tf.ChunkedLoss.apply(x.flatten(0, 1), table, target.flatten(), smoothing)
+
+    def backward(self, batches: list[Tensor]) -> Tensor:
+        """Add up gradients as if the batches were one; return their loss, unsmoothed, tokens."""
+        tokens = sum(int(self.pairs.lengths[rows, 1].sum()) for rows in batches)
+        totals = torch.zeros(2, device=self.device)
+        for rows in batches:
+            with self.autocast():
+                losses = self.loss(self.model, *self.pairs.batch(rows, self.device))
+            self.scaler.scale(losses[0] / tokens).backward()
+            totals += torch.stack(losses).detach()
+        self.state.tokens += tokens
+        return torch.nn.functional.pad(totals, (0, 1), value=tokens)
+
+    def update(self, totals: Tensor) -> None:
+        """Clip the gradients and follow them. Non-finite ones are zeroed first."""
+        for optimizer in self.optimizers:
+            self.scaler.unscale_(optimizer)
+        parameters = list(self.model.parameters())
+        norm = torch.nn.utils.clip_grad_norm_(parameters, self.settings.clip or math.inf)
+        bad = ~(norm + totals[0]).isfinite()  # an `if bad` would wait for the GPU at every step
+        for parameter in parameters:
+            parameter.grad.masked_fill_(bad, 0)  # type: ignore[union-attr]
+        self.bad_steps = (self.bad_steps + 1) * bad
+        self.totals += totals.masked_fill(bad, 0)
+        with self.autocast():
+            for optimizer in self.optimizers:
+                optimizer.step()
+        self.scaler.update()
+
+    def step(self) -> None:
+        """One update of the weights."""
+        state = self.state
+        torch.manual_seed(self.settings.seed * 1_000_003 + state.steps)  # the same dropout, resumed
+        self.set_learning_rates()
+        batches = [self.next_batch() for _ in range(self.settings.accumulate)]
+        try:
+            self.update(self.backward(batches))
+        except RuntimeError as error:
+            state.out_of_memory.append(state.steps)
+            self.survive(error, fatal=sum(s > state.steps - 100 for s in state.out_of_memory) >= 5)
+        self.model.zero_grad()
+        state.steps += 1
+
+    def survive(self, error: RuntimeError, *, fatal: bool) -> None:
+        """Go on after running out of memory, which every device words in its own way."""
+        if not re.search("out of memory|Invalid buffer size|allocate memory|not enough", str(error)):
+            raise error
+        if fatal:
+            half, double = self.settings.batch_tokens // 2, self.settings.accumulate * 2
+            raise ValueError(f"out of memory; try --batch-tokens {half} --accumulate {double}")
+        say(f"Out of memory: skipped a batch ({len(self.state.out_of_memory)} so far)")
+
+    def rehearse(self) -> None:
+        """Try the largest batch now, beside as much memory as the optimizers will take."""
+        sizes = [len(rows) * int(self.pairs.lengths[rows].max()) for rows in self.batches]
+        longest = [int(self.pairs.lengths[rows].max()) for rows in self.batches]
+        try:
+            ballast = [p.detach().clone() for p in [*self.model.parameters()] * 2]  # noqa: F841
+            for measure in sizes, longest:
+                rows = self.batches[max(range(len(sizes)), key=lambda i: (measure[i], sizes[i]))]
+                with self.autocast():
+                    self.loss(self.model, *self.pairs.batch(rows, self.device))[0].backward()
+        except RuntimeError as error:
+            self.survive(error, fatal=True)
+        self.model.zero_grad()
+
+    def log(self, kind: str, **figures: Any) -> None:
+        """Add a row to log.jsonl, in place of any that came after the state we are in."""
+        state, path = self.state, self.folder / "log.jsonl"
+        row = dict(kind=kind, step=state.steps, epochs=state.epochs, seconds=state.seconds)
+        line = (json.dumps(row | figures, ensure_ascii=False) + "\n").encode()
+        with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:  # a save will say
+            size = file.truncate(min(state.log_size, path.stat().st_size))
+            state.log_size = file.truncate(size + len(line) * (file.write(line) == len(line)))
+
+    def report(self) -> None:
+        """Show the progress bar; every 1% of the budget, or 30 seconds, log the figures."""
+        state, last, progress = self.state, self.logged, self.progress()
+        unit, end = state.budget
+        due = getattr(state, unit) - getattr(last, unit) >= (end - state.origin) / 100
+        if due := due or state.seconds - last.seconds >= 30 or not self.figures or progress == 1:
+            if self.bad_steps >= 20:  # fewer are normal while an fp16 scaler finds its scale
+                raise ValueError(NOT_FINITE)
+            loss, unsmoothed, tokens = self.totals.tolist()
+            self.totals.zero_()
+            self.logged = copy.copy(state)
+            if not tokens:
+                return
+            loss, perplexity = loss / tokens, math.exp(min(unsmoothed / tokens, 50))
+            rate = self.optimizers[-1].param_groups[0]["lr"]
+            speed = (state.tokens - last.tokens) / max(state.seconds - last.seconds, 1e-3)
+            self.log("train", loss=loss, perplexity=perplexity, lr=rate, tokens_per_second=speed)
+            self.figures = f"loss {loss:.2f}  ppl {perplexity:.1f}  lr {rate:.1e}  {speed:.0f} tok/s"
+        left = (state.seconds - self.started[0]) * (1 - progress)
+        left = round(left / max(progress - self.started[1], 1e-9))
+        line = f"{self.figures}  {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
+        if sys.stdout.isatty():
+            say(f"[{'#' * int(10 * progress):10}] {progress:.0%}  {line}", end="")
+        elif due:
+            say(f"{progress:4.0%}  step {state.steps}  {line}")
+
+    def translator(self) -> Translator:
+        """A copy of the model as it is now. On MPS each new shape stays in memory: use the CPU."""
+        s, lengths = self.settings, self.pairs.lengths[:, 0]
+        model = copy.deepcopy(self.model).to("cpu" if self.device.type == "mps" else self.device)
+        targets = [s.target, s.source][: 1 + s.both_directions]
+        practised = int((lengths.bincount().cumsum(0) < 0.999 * len(lengths)).sum())
+        facts = s.source, practised, self.facts["habits"]
+        return Translator(model.eval(), self.tokenizer, targets, *facts)
+
+    def evaluation_due(self) -> bool:
+        return all(getattr(self.state, k) >= v for k, v in self.state.next_evaluation.items())
+
+    @torch.no_grad()
+    def evaluate(self) -> None:
+        """Score some validation sentences, show a few, and keep the model if it is the best yet."""
+        s, state, began, translator = self.settings, self.state, time.monotonic(), self.translator()
+        sample = texts(spread(self.splits["validation"], s.eval_sentences), s)
+        rows = encode(self.tokenizer, [(plain(a), plain(b)) for a, b in sample])
+        ids = torch.tensor([token for a, b in rows for token in a + b])
+        pairs = Pairs(ids, torch.tensor([[len(a), len(b)] for a, b in rows]), s.both_directions)
+        device, scores = translator.model.embedding.table.device, Counter[str]()
+        for way, (name, sources, outputs, found) in enumerate(score(translator, sample, beam=1)):
+            first = way * len(rows)
+            lengths = pairs.lengths[first : first + len(rows)]
+            batches = tf.length_buckets(lengths, batch_tokens=s.batch_tokens, seed=0)
+            total = sum(self.loss(translator.model, *pairs.batch(b + first, device))[1] for b in batches)  # fmt: skip
+            loss = float(total / lengths[:, 1].sum())
+            if not math.isfinite(loss):
+                raise ValueError(NOT_FINITE)
+            shown = [(a, b) for a, b in zip(sources, outputs, strict=True) if 15 < len(a) < 60][:3]
+            self.log("validation", direction=name, validation_loss=loss, samples=shown, **found)
+            bleu = f", greedy BLEU {found['bleu']:.1f}" if found else ""
+            say(f"Validation {name} at step {state.steps}: loss {loss:.3f}{bleu}")
+            for source, output in shown:
+                say(f"    {plain(source)}  ->  {output[:100]!r}")
+            scores.update(loss=-loss, **({"bleu": found["bleu"]} if found else {}))
+        # Next time: at twice the budget spent or 5% later, but only after 25 times as much work as
+        # this took. If the budget is not time, work is counted in tokens, so that runs repeat.
+        unit, end = state.budget
+        spent = getattr(state, unit)
+        state.next_evaluation = {"tokens": state.tokens + 25 * len(ids) * len(translator.targets)}
+        if unit == "seconds" or self.device.type != "cpu":
+            state.next_evaluation = {"seconds": state.seconds + 25 * (time.monotonic() - began)}
+        later = spent + min(spent, (end - state.origin) / 20)
+        state.next_evaluation[unit] = max(later, state.next_evaluation.get(unit, 0))
+        known = [name for name in ("bleu", "loss") if name in scores and name in state.best]
+        if [scores[name] for name in known] >= [state.best[name] for name in known]:
+            model = {name: getattr(translator, name) for name in MODEL_FACTS}
+            self.save("model.pt", tokenizer=self.facts["tokenizer"], **model)
+            state.best = dict(scores)
+        if self.device.type == "mps":
+            torch.mps.empty_cache()
+
+    def save(self, name: str, **contents: Any) -> None:
+        weights = {name: tensor.cpu() for name, tensor in self.model.state_dict().items()}
+        if not all(tensor.isfinite().all() for tensor in weights.values()):
+            raise ValueError(NOT_FINITE)
+        contents |= dict(format=FORMAT, weights=weights, config=asdict(self.model.config))
+        settings = asdict(self.settings) | {"data": Path(self.settings.data).name, "out": ""}
+        save(contents | {"settings": settings}, self.folder / name)
+
+    def checkpoint(self) -> None:
+        self.saved_at = self.state.seconds
+        if not self.bad_steps:  # or else the last good file stays
+            optimizers = [optimizer.state_dict()["state"] for optimizer in self.optimizers]
+            state, digest = asdict(self.state), self.facts["digest"]
+            self.save("resume.pt", state=state, optimizers=optimizers, digest=digest)
+
+    def test(self) -> None:
+        """Score the best model on the whole test split, with translate.py's default search."""
+        split = "test" if "test" in self.splits else "validation"
+        translator = Translator.load(self.folder, self.settings.device)
+        pairs = texts(self.splits[split], self.settings)
+        for name, _, _, found in score(translator, pairs, beam=BEAM):
+            if found:
+                self.log("final", direction=name, split=split, **found)
+                say(f"{split.title()} {name}: BLEU {found['bleu']:.2f}, chrF {found['chrf']:.2f}")
+                say(f"    {len(pairs):,} sentences, beam {BEAM}, {found['signature']}")
+
+
+MODEL_FACTS = "source", "targets", "max_length", "habits"
+NOT_FINITE = "the loss is no longer finite; the last good files are kept. Lower --lr and --muon-lr"
+
+
+def score(
+    translator: Translator, pairs: Texts, *, beam: int
+) -> Iterator[tuple[str, list[str], list[str], dict[str, Any]]]:
+    """For each direction: its name, the sources, their translations, and sacreBLEU's figures."""
+    languages = [translator.source, *translator.targets]
+    for way, to in enumerate(translator.targets):
+        sources, references = [pair[way] for pair in pairs], [[pair[1 - way] for pair in pairs]]
+        outputs, found = translator.translate_sentences(sources, to=to, beam=beam), {}
+        if sacrebleu:
+            bleu = sacrebleu.BLEU(force=True, tokenize=BLEU_TOKENS.get(to))
+            found["bleu"] = bleu.corpus_score(outputs, references).score
+            if beam > 1:
+                found["chrf"] = sacrebleu.CHRF().corpus_score(outputs, references).score
+                found["signature"] = str(bleu.get_signature())
+        yield f"{languages[way]}-{to}", sources, outputs, found
+
+
+def train(run: Run, signals: list[int]) -> None:
+    """Step until the budget is spent, or a signal asks us to stop."""
+    state = run.state
+    zero = time.monotonic() - state.seconds  # this clock stands still while the machine sleeps
+    while run.progress() < 1 and not signals:
+        run.step()
+        state.seconds = time.monotonic() - zero
+        run.report()
+        try:
+            if run.evaluation_due() and run.progress() < 1:
+                run.evaluate()
+                run.checkpoint()
+            elif state.seconds - run.saved_at > SAVE_EVERY:
+                run.checkpoint()
+        except OSError as error:  # the disk may have room again next time
+            say(f"warning: {error} Training goes on.")
+    run.checkpoint()
+
+
+def announce(run: Run) -> None:
+    """Say what is about to happen, and get a Mac ready for the night."""
+    s, state, (unit, end) = run.settings, run.state, run.state.budget
+    size = sum(parameter.numel() for parameter in run.model.parameters())
+    say(f"Preset {s.preset}: {size:,} parameters, on {run.device} in {str(run.precision)[6:]}")
+    finish = f"after {end:g} {unit}; the progress line gives the time left"
+    if unit == "seconds":
+        finish = time.strftime("on %A at %H:%M", time.localtime(time.time() + end - state.seconds))
+    say(f"{'Resuming' if state.steps else 'Starting'} {s.out} at step {state.steps}; ends {finish}")
+    if not sacrebleu:
+        say("Without sacrebleu (pip install sacrebleu), validation loss picks the best model.")
+    if run.device.type == "mps":
+        torch.mps.set_per_process_memory_fraction(1.0)  # raise an error rather than swap
+    if sys.platform == "darwin":
+        subprocess.Popen(["caffeinate", "-i", "-w", str(os.getpid())])
+        say("Idle sleep is held off: plug in and leave the lid open.")
+
+
+def catch_signals() -> list[int]:
+    """From now on Ctrl-C, `kill` and a closed terminal only add to this list. nohup still works."""
+    signals: list[int] = []
+    for number in signal.Signals:
+        hangup = number.name == "SIGHUP" and signal.getsignal(number) != signal.SIG_IGN
+        if hangup or number.name in ("SIGINT", "SIGTERM", "SIGBREAK"):
+            signal.signal(number, lambda number, _: signals.append(number))
+    return signals
+
+
+def command() -> None:
+    s = make_settings(parse_flags())
+    if not sys.stderr.isatty():
+        datasets.disable_progress_bars()
+    Path(s.out).mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(Path(s.out, ".lock")).acquire(timeout=0)
+    except filelock.Timeout:
+        raise ValueError(f"another trainer is using {s.out}; stop it, or use another --out") from None
+    with lock:
+        run = Run(s)
+        if run.state.finished:
+            say(f"{s.out} has finished. To train it further, give it a larger budget.")
+        else:
+            announce(run)
+            signals = catch_signals()
+            run.rehearse()  # whatever can fail should fail now, not at three in the morning
+            run.checkpoint()
+            if not run.state.best:
+                run.evaluate()
+            train(run, signals)
+            if signals:
+                say(f"Stopped at step {run.state.steps} and saved. The same command goes on.")
+                sys.exit(128 + signals[0])
+            run.evaluate()
+            run.test()
+            run.state.finished = True
+            run.checkpoint()
+    say(f'Next: python translate.py --model "{s.out}" "The house is big."')
+
+
+def main() -> None:
+    run_command(command)
+
+
+if __name__ == "__main__":
+    main()
