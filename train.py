@@ -87,7 +87,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "tiny":  dict(vocab_size=4000, d_model=128, d_ff=512, heads=4, encoder_layers=3,
                   decoder_layers=2, dropout=0.0, batch_tokens=1024, lr=6e-3, muon_lr=0.01),
     "small": dict(vocab_size=8000, d_model=256, d_ff=768, heads=4, encoder_layers=3,
-                  decoder_layers=2, dropout=0.0, batch_tokens=1024, lr=4e-3, muon_lr=0.01),
+                  decoder_layers=2, dropout=0.0, batch_tokens=1024, lr=4e-3, muon_lr=0.012),
     "base":  dict(vocab_size=16_000, d_model=384, d_ff=1536, heads=6, decoder_layers=3),
     "paper": dict(pre_norm=False, batch_tokens=5000, accumulate=5, optimizer="adam", clip=0.0,
                   noam_warmup=4000, weight_decay=0.0, zero_init=False),

@@ -1,0 +1,434 @@
+"""What must be true of a Transformer, in the order of transformer.py, translate.py and train.py.
+
+Where torch has its own version of a part, it is the reference. Elsewhere a fast version is held
+equal to a plain one.
+"""
+
+import itertools
+import json
+import math
+import os
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.testing import assert_close
+
+import train
+import transformer as tf
+from transformer import BOS, EOS, PAD
+from translate import Translator
+
+ROOT = Path(__file__).parent
+CONFIG = tf.Config(vocab_size=20, d_model=16, d_ff=24, heads=4, encoder_layers=2, decoder_layers=2)
+SOURCE = torch.tensor([[5, 6, 7, 8, EOS], [9, 10, EOS, PAD, PAD], [11, EOS, PAD, PAD, PAD]])
+TARGET = torch.tensor([[12, 13, 14, EOS], [15, EOS, PAD, PAD], [16, 17, EOS, PAD]])
+PREFIX = tf.shift_right(TARGET)
+
+
+@pytest.fixture(autouse=True)
+def same_randomness_and_no_network(monkeypatch, tmp_path):
+    torch.manual_seed(0)
+    monkeypatch.setattr(train.datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(train.datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+
+
+def make_model(kind=tf.Transformer, **changes):
+    """Random all through: fresh weights would mostly repeat their input, and hide mistakes."""
+    model = kind(replace(CONFIG, **changes)).eval()
+    for parameter in model.parameters():
+        nn.init.normal_(parameter, std=0.4)
+    return model
+
+
+# --- Embeddings, attention and heads ---
+
+
+def test_embedding_is_the_scaled_row_plus_the_papers_sinusoid():
+    embedding = tf.TokenEmbedding(vocab_size=20, d_model=16)
+    angles = [3 / 10_000 ** (2 * i / 16) for i in range(8)]
+    position = torch.tensor([wave(angle) for angle in angles for wave in (math.sin, math.cos)])
+    assert_close(embedding(SOURCE)[0, 3], embedding.table[8] * 4 + position)
+
+
+def test_attention_equals_torchs():
+    query, key, value = torch.randn(3, 4, 8), torch.randn(3, 5, 8), torch.randn(3, 5, 8)
+    mask = tf.padding_mask(SOURCE)
+    answer, weights = tf.attention(query, key, value, mask)
+    assert_close(answer, F.scaled_dot_product_attention(query, key, value, mask))
+    assert (weights[1, :, :3] > 0).all() and (weights[1, :, 3:] == 0).all()
+
+
+@pytest.mark.parametrize("kv_heads", [4, 2, 1])
+def test_a_list_of_heads_equals_batched_heads(kv_heads):
+    batched, listed = tf.MultiHeadAttention(16, 4, kv_heads), tf.PerHeadAttention(16, 4)
+    for h, head in enumerate(listed.heads):
+        group = h // (4 // kv_heads)  # the heads of a group have the same keys and values
+        head.query.weight.data = batched.query.weight.split(4)[h]
+        head.key.weight.data = batched.key.weight.split(4)[group]
+        head.value.weight.data = batched.value.weight.split(4)[group]
+        head.output.weight.data = batched.output.weight.split(4, dim=1)[h]
+    x, memory = torch.randn(3, 4, 16), torch.randn(3, 5, 16)
+    for seen, mask in (None, None), (None, tf.causal_mask(TARGET)), (memory, SOURCE[:, None] > 0):
+        assert_close(listed(x, seen, mask=mask), batched(x, seen, mask=mask))
+
+
+def test_one_batched_head_equals_the_single_head():
+    single, batched = tf.SingleHeadAttention(16), tf.MultiHeadAttention(16, heads=1)
+    batched.load_state_dict(single.state_dict())
+    x = torch.randn(3, 4, 16)
+    assert_close(single(x), batched(x))
+
+
+def copy_attention(ours, theirs):
+    theirs.in_proj_weight.data = torch.cat([ours.query.weight, ours.key.weight, ours.value.weight])
+    theirs.out_proj.weight = ours.output.weight  # its biases start at zero; we have none
+
+
+def test_weights_for_plotting_equal_torchs():
+    ours, theirs = tf.MultiHeadAttention(16, 4), nn.MultiheadAttention(16, 4, batch_first=True)
+    copy_attention(ours, theirs)
+    x, memory = torch.randn(3, 4, 16), torch.randn(3, 5, 16)
+    _, expected = theirs(x, memory, memory, SOURCE == PAD, average_attn_weights=False)
+    assert_close(ours.weights(x, memory, mask=tf.padding_mask(SOURCE)), expected)
+
+
+# --- Blocks and models ---
+
+
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+@pytest.mark.parametrize("pre_norm", [True, False])
+def test_the_whole_stack_equals_torchs_in_outputs_and_gradients(pre_norm):
+    ours = make_model(pre_norm=pre_norm)
+    theirs = nn.Transformer(16, 4, 2, 2, 24, dropout=0.0, batch_first=True, norm_first=pre_norm)
+    theirs.encoder.norm, theirs.decoder.norm = ours.encoder_norm, ours.decoder_norm
+    layers, attentions = [*theirs.encoder.layers, *theirs.decoder.layers], []
+    for block, layer in zip([*ours.encoder, *ours.decoder], layers, strict=True):
+        for number, residual in enumerate(block.children(), 1):
+            setattr(layer, f"norm{number}", residual.norm)
+        layer.linear1, layer.linear2 = block.feed_forward.sublayer.children()
+        attentions.append((block.self_attention.sublayer, layer.self_attn))
+        if isinstance(block, tf.DecoderBlock):
+            attentions.append((block.cross_attention.sublayer, layer.multihead_attn))
+    for pair in attentions:
+        copy_attention(*pair)
+    x = theirs(  # in torch's masks, True means "may NOT attend"
+        ours.embedding(SOURCE),
+        ours.embedding(PREFIX),
+        tgt_mask=torch.ones(4, 4, dtype=torch.bool).triu(1),
+        src_key_padding_mask=SOURCE == PAD,
+        memory_key_padding_mask=SOURCE == PAD,
+    )
+    expected, actual = x @ ours.embedding.table.T, ours(SOURCE, PREFIX)
+    assert_close(actual, expected)
+
+    shared = [p for name, p in ours.named_parameters() if not re.search("query|key|value", name)]
+    expected.square().mean().backward()
+    gradients = [p.grad for p in shared] + [layer.in_proj_weight.grad for _, layer in attentions]
+    ours.zero_grad()
+    actual.square().mean().backward()
+    joined = [[a.query.weight.grad, a.key.weight.grad, a.value.weight.grad] for a, _ in attentions]
+    assert_close([p.grad for p in shared] + [torch.cat(parts) for parts in joined], gradients)
+
+
+def test_the_decoder_is_fed_the_target_one_step_late():
+    assert PREFIX[0].tolist() == [BOS, 12, 13, 14]
+
+
+def test_no_position_sees_the_future():
+    translator, language_model = make_model(), make_model(tf.DecoderOnlyTransformer)
+    changed = PREFIX.index_fill(1, torch.tensor([2]), 19)
+    for model in lambda prefix: translator(SOURCE, prefix), language_model:
+        assert_close(model(PREFIX)[:, :2], model(changed)[:, :2])
+        assert not torch.allclose(model(PREFIX)[:, 3], model(changed)[:, 3])  # but it sees the past
+
+
+def test_padding_changes_nothing_but_the_source_does():
+    model = make_model()
+    source, target = F.pad(SOURCE, (0, 3), value=PAD), F.pad(TARGET, (0, 2), value=PAD)
+    logits, padded = model(SOURCE, PREFIX), model(source, tf.shift_right(target))
+    assert_close(padded[:, :4], logits)
+    loss = tf.smoothed_loss(logits.log_softmax(-1), TARGET, 0.1)
+    assert_close(tf.smoothed_loss(padded.log_softmax(-1), target, 0.1), loss)
+    assert not torch.allclose(model(SOURCE.roll(1, dims=0), PREFIX), logits, atol=1e-3)
+
+
+def test_dropout_acts_in_training_only():
+    model = make_model()
+    assert torch.equal(model(SOURCE, PREFIX), model(SOURCE, PREFIX))
+    model.train()
+    assert not torch.equal(model(SOURCE, PREFIX), model(SOURCE, PREFIX))
+
+
+# --- The cache ---
+
+
+@pytest.mark.parametrize("sizes", [[1, 1, 1, 1], [1, 3], [2, 2]])
+@pytest.mark.parametrize("changes", [{}, {"kv_heads": 2, "pre_norm": False}])
+def test_cached_equals_uncached(sizes, changes):
+    model, cache = make_model(**changes), tf.KVCache()
+    encoded = model.encode(SOURCE)
+    parts = [model.decode(part, *encoded, cache) for part in PREFIX.split(sizes, dim=1)]
+    assert_close(torch.cat(parts, dim=1), model.decode(PREFIX, *encoded), atol=1e-5, rtol=0)
+
+    model, cache = make_model(tf.DecoderOnlyTransformer, **changes), tf.KVCache()
+    parts = [model(part, cache) for part in PREFIX.split(sizes, dim=1)]
+    assert_close(torch.cat(parts, dim=1), model(PREFIX), atol=1e-5, rtol=0)
+    assert {key.size(1) for key, _ in cache.prefix.values()} == {changes.get("kv_heads", 4)}
+
+
+def test_the_cache_follows_reordered_beams():
+    model, cache, parents = make_model(), tf.KVCache(), torch.tensor([2, 0, 0])
+    encoded = model.encode(SOURCE[:1])  # one source, three beams
+    model.decode(PREFIX[:, :3], *encoded, cache)
+    cache.select_prefixes(parents)
+    prefixes = torch.cat([PREFIX[parents, :3], PREFIX[:, 3:]], dim=1)
+    expected = model.decode(prefixes, *model.encode(SOURCE[[0, 0, 0]]))[:, 3:]
+    assert_close(model.decode(PREFIX[:, 3:], *encoded, cache), expected, atol=1e-5, rtol=0)
+
+
+def test_two_interleaved_translations_share_one_model():
+    model = make_model()
+    jobs = [(model.encode(SOURCE[[row]]), PREFIX[[row]], tf.KVCache()) for row in (0, 1)]
+    for position, (encoded, prefix, cache) in itertools.product(range(4), jobs):
+        step = model.decode(prefix[:, [position]], *encoded, cache)
+        assert_close(step, model.decode(prefix, *encoded)[:, [position]], atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("search", [tf.greedy_search, tf.beam_search])
+def test_a_search_projects_the_source_once_and_each_new_token_once(search):
+    model, lengths = make_model(), {}
+    for name, module in model.named_modules():
+        if name.endswith(".key"):
+            seen = lengths[name.split(".sublayer")[0]] = []
+            module.register_forward_hook(lambda _, x, y, seen=seen: seen.append(y.size(1)))
+    search(model, SOURCE)
+    assert lengths["encoder.0.self_attention"] == lengths["decoder.0.cross_attention"] == [5]
+    assert set(lengths["decoder.0.self_attention"]) == {1}
+
+
+# --- Decoding ---
+
+
+def undecided_model(seed, vocab_size=12):
+    """A model whose translations depend on the source and the prefix, and differ in length."""
+    torch.manual_seed(seed)
+    model = tf.Transformer(replace(CONFIG, vocab_size=vocab_size)).eval()
+    for parameter in model.decoder.parameters():
+        nn.init.normal_(parameter, std=0.7)
+    return model
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_plain_loop_greedy_search_and_a_beam_of_one_agree(seed):
+    model = undecided_model(seed)
+    expected = tf.uncached_search(model, SOURCE)
+    assert tf.greedy_search(model, SOURCE) == tf.beam_search(model, SOURCE, beam=1) == expected
+
+
+@pytest.mark.parametrize("search", [tf.greedy_search, tf.beam_search])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_sentence_translates_the_same_alone_and_in_any_batch(search, seed):
+    model = undecided_model(seed)
+    alone = [search(model, row[row != PAD][None])[0] for row in SOURCE]
+    assert search(model, SOURCE) == alone
+    assert search(model, SOURCE[[2, 0, 2, 1]]) == [alone[row] for row in (2, 0, 2, 1)]
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.6, 3.0])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wide_beam_finds_what_trying_everything_finds(seed, alpha, monkeypatch):
+    monkeypatch.setattr(tf, "length_limits", lambda source: torch.tensor([4]))
+    model, source = undecided_model(seed, vocab_size=6), torch.tensor([[3, 4, 5, EOS]])
+
+    def score(tokens):
+        target = torch.tensor([[*tokens, EOS]])
+        logits = model(source, tf.shift_right(target))
+        log_prob = -F.cross_entropy(logits[0], target[0], reduction="sum").item()
+        return log_prob / ((5 + target.size(1)) / 6) ** alpha
+
+    everything = [list(t) for n in (1, 2, 3, 4) for t in itertools.product([3, 4, 5], repeat=n)]
+    assert tf.beam_search(model, source, beam=200, alpha=alpha) == [max(everything, key=score)]
+
+
+@pytest.mark.parametrize("search", [tf.uncached_search, tf.greedy_search, tf.beam_search])
+@pytest.mark.parametrize("liking, lengths", [(100, [1, 1, 1]), (-100, [20, 16, 14])])
+def test_output_is_never_empty_and_its_cap_grows_with_the_source(search, liking, lengths):
+    model, bias = make_model(), torch.zeros(20)
+    bias[EOS], bias[7] = liking, 20
+    logits = model.embedding.logits
+    model.embedding.logits = lambda x: logits(x) + bias
+    assert [len(tokens) for tokens in search(model, SOURCE)] == lengths
+
+
+# --- The parts of training ---
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_both_losses_equal_torchs(smoothing):
+    x, table = torch.randn(1200, 8, requires_grad=True), torch.randn(20, 8, requires_grad=True)
+    targets, options = torch.randint(20, (1200,)), dict(ignore_index=PAD, reduction="sum")
+    expected = F.cross_entropy(x @ table.T, targets, label_smoothing=smoothing, **options)
+    gradients = torch.autograd.grad(expected / 99, [x, table], retain_graph=True)
+    chunked, unsmoothed = tf.ChunkedLoss.apply(x, table, targets, smoothing)
+    assert_close(unsmoothed, F.cross_entropy(x @ table.T, targets, **options))
+    for loss in tf.smoothed_loss((x @ table.T).log_softmax(-1), targets, smoothing), chunked:
+        assert_close(loss, expected)
+        assert_close(torch.autograd.grad(loss / 99, [x, table]), gradients)
+
+
+def test_schedules():
+    noam = [tf.noam_schedule(n, d_model=512, warmup_steps=4000) for n in (1, 2000, 4000, 16_000)]
+    peak = 1 / math.sqrt(512 * 4000)  # where the two arms of the paper's equation 3 meet
+    assert noam == pytest.approx([peak / 4000, peak / 2, peak, peak / 2])
+    shares = [tf.budget_schedule(p, warmup=0.1, decay=0.5) for p in (0, 0.05, 0.1, 0.5, 0.75, 1)]
+    assert shares == pytest.approx([0, 0.5, 1, 1, 0.5, 0])
+
+
+@pytest.mark.parametrize("shape", [(16, 64), (64, 16)])
+def test_muon_steps_along_the_gradients_directions_with_equal_strength(shape):
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    matrix = nn.Parameter(torch.zeros(shape))
+    matrix.grad = left @ torch.logspace(0, -1.3, 16).diag() @ right  # strengths from 1 to 1/20
+    tf.Muon([matrix], lr=1.0).step()
+    strengths = left.T @ -matrix.data @ right.T / (2 if shape == (64, 16) else 1)
+    assert_close(strengths, torch.eye(16), atol=0.4, rtol=0)
+
+
+def test_buckets_use_every_pair_once_in_few_shapes():
+    lengths = torch.randint(1, 129, (5000, 2))
+    batches = tf.length_buckets(lengths, batch_tokens=1000, seed=0)
+    assert sorted(torch.cat(batches).tolist()) == list(range(5000))
+    shapes = {(len(rows), tf.bucket_width(int(lengths[rows].max()))) for rows in batches}
+    assert len(shapes) <= 40 and all(rows * width <= 1000 for rows, width in shapes)
+    for seed in 0, 1:
+        again = tf.length_buckets(lengths, batch_tokens=1000, seed=seed)
+        assert torch.equal(torch.cat(again), torch.cat(batches)) == (seed == 0)
+
+
+SECTION_EXAMPLES = {
+    1: "TokenEmbedding(9, 8)(ids)",
+    2: "attention(x, x, x, padding_mask(ids) & causal_mask(ids))",
+    3: "PerHeadAttention(8, 2)(x), MultiHeadAttention(8, 2)(x, cache=KVCache())",
+    4: "EncoderBlock(Config(d_model=8))(x, mask=causal_mask(ids))",
+    5: "Transformer(Config(d_model=8))(ids, ids), DecoderOnlyTransformer(Config(d_model=8))(ids)",
+    6: "beam_search(Transformer(Config(d_model=8, vocab_size=9)), ids)",
+    7: "ChunkedLoss.apply(x[0], x[0], ids[0] % 3, 0.1), orthogonalize(x), pick_device()",
+}
+
+
+@pytest.mark.parametrize("number", SECTION_EXAMPLES)
+def test_a_section_runs_when_pasted_with_the_sections_it_names(number):
+    text = (ROOT / "transformer.py").read_text(encoding="utf-8")
+    imports, *sections = re.split(r"^# =+\n(?=# \d\.)", text, flags=re.MULTILINE)
+    needs = re.search(r"\(needs (.*)\)", sections[number - 1])[1]
+    numbers = [*map(int, re.findall(r"\d", needs)), number]
+    assert numbers == sorted(numbers)  # nothing is used before it is defined
+    pasted = {"__name__": __name__, "ids": SOURCE[:1], "x": torch.randn(1, 5, 8)}
+    exec(imports + "".join(sections[n - 1] for n in numbers) + SECTION_EXAMPLES[number], pasted)
+    code = re.sub(r'""".*?"""|#[^\n]*', "", sections[number - 1], flags=re.DOTALL)
+    assert set(re.findall(r"\w+", code)) & set(vars(tf)) <= set(pasted) | set(vars(object))
+
+
+# --- Devices ---
+
+
+def test_no_tensor_is_made_on_the_wrong_device():
+    model, language_model = make_model(kv_heads=2), make_model(tf.DecoderOnlyTransformer)
+    searches = tf.uncached_search, tf.greedy_search, tf.beam_search
+    expected = [search(model, SOURCE) for search in searches]
+    with torch.device("meta"):  # a tensor made without naming its device now clashes with the rest
+        assert [search(model, SOURCE) for search in searches] == expected
+        language_model(PREFIX, tf.KVCache())
+        x = model.decode(tf.shift_right(TARGET), *model.encode(SOURCE)).flatten(0, 1)
+        tf.ChunkedLoss.apply(x, model.embedding.table, TARGET.flatten(), 0.1)[0].backward()
+        tf.Muon([p for p in model.parameters() if p.ndim == 2], lr=0.1).step()
+
+
+@pytest.mark.parametrize(
+    "cuda, mps, native_bf16, expected",
+    [
+        (True, True, True, ("cuda", torch.bfloat16)),
+        (True, False, False, ("cuda", torch.float16)),
+        (False, True, True, ("mps", torch.float32)),
+        (False, False, True, ("cpu", torch.bfloat16)),
+        (False, False, False, ("cpu", torch.float32)),
+    ],
+)
+def test_each_machine_gets_its_device_and_precision(cuda, mps, native_bf16, expected, monkeypatch):
+    def is_bf16_supported(including_emulation=True):
+        return native_bf16 or including_emulation
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", is_bf16_supported)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native_bf16})
+    device = tf.pick_device()
+    assert (device.type, tf.pick_precision(device)) == expected
+    if not cuda:
+        with pytest.raises(ValueError, match="no cuda device"):
+            tf.pick_device("cuda")
+
+
+@pytest.mark.skipif(tf.pick_device().type == "cpu", reason="needs CUDA or MPS")
+@pytest.mark.parametrize("gradients", [True, False])  # MPS has another attention kernel for each
+def test_the_gpu_agrees_with_the_cpu(gradients):
+    model, device = make_model(d_model=128), tf.pick_device()
+    expected = model(SOURCE, PREFIX)
+    with torch.set_grad_enabled(gradients):
+        logits = model.to(device)(SOURCE.to(device), PREFIX.to(device))
+    assert_close(logits.cpu(), expected, atol=1e-3, rtol=1e-3)
+
+
+# --- train.py and translate.py ---
+
+
+def test_any_text_survives_the_tokenizer():
+    tokenizer = train.train_tokenizer(["the house", "la casa"], vocab_size=300)
+    for text in "the house", " two  spaces ", "日本 🙂 हिन्दी", "e\u0301\t\n", "[EOS] [TO SOURCE]", "":
+        ids = tokenizer.encode(text).ids
+        assert tokenizer.decode(ids) == text
+        assert all(token >= len(train.SPECIAL_TOKENS) for token in ids)
+
+
+def test_accumulated_gradients_equal_one_large_batchs(tmp_path, monkeypatch):
+    monkeypatch.setattr(tf, "pick_precision", lambda device: torch.float32)
+    flags = dict(preset="smoke", out=str(tmp_path), device="cpu", zero_init=False)
+    run, gradients = train.Run(train.make_settings(flags)), []
+    for batches in [torch.arange(40)], [torch.arange(3), torch.arange(3, 40)]:
+        run.model.zero_grad()
+        run.backward(batches)
+        gradients.append([parameter.grad for parameter in run.model.parameters()])
+    assert_close(*gradients)
+
+
+def command(script, *arguments, cwd, text=None):
+    env = os.environ | {"HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": str(cwd / "cache")}
+    line = [sys.executable, ROOT / script, *arguments]
+    done = subprocess.run(line, cwd=cwd, env=env, input=text, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_smoke_preset_learns_to_translate_sentences_it_has_not_seen(tmp_path):
+    printed = command("train.py", "--preset", "smoke", cwd=tmp_path)
+    assert "Next: python translate.py" in printed
+    log = (tmp_path / "runs/smoke/log.jsonl").read_text(encoding="utf-8").splitlines()
+    losses = [row["loss"] for row in map(json.loads, log) if row["kind"] == "train"]
+    assert losses[-1] < losses[0] / 4
+
+    (tmp_path / "runs/smoke/model.pt").rename(tmp_path / "copy.pt")  # that file alone is enough
+    settings = train.make_settings({"preset": "smoke", "out": str(tmp_path / "unused")})
+    english, spanish = zip(*train.texts(train.load_splits(settings)[0]["test"], settings), strict=True)
+    lines = command("translate.py", "--model", "copy.pt", cwd=tmp_path, text="\n".join(english))
+    assert sum(a == b for a, b in zip(lines.splitlines(), spanish, strict=True)) >= 95
+    assert Translator.load(tmp_path / "copy.pt").translate(english) == lines.splitlines()
+    sentence = "The old cows want the red chair."
+    answer = command("translate.py", "--model", "copy.pt", sentence, cwd=tmp_path)
+    assert answer == "Las vacas viejas quieren la silla roja.\n"
