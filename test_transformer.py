@@ -391,7 +391,14 @@ def test_the_gpu_agrees_with_the_cpu(gradients):
 
 def test_any_text_survives_the_tokenizer():
     tokenizer = train.train_tokenizer(["the house", "la casa"], vocab_size=300)
-    for text in "the house", " two  spaces ", "日本 🙂 हिन्दी", "e\u0301\t\n", "[EOS] [TO SOURCE]", "":
+    for text in (
+        "the house",
+        " two  spaces ",
+        "日本 🙂 हिन्दी",
+        "e\u0301\t\n",
+        "[EOS] [TO SOURCE]",
+        "",
+    ):
         ids = tokenizer.encode(text).ids
         assert tokenizer.decode(ids) == text
         assert all(token >= len(train.SPECIAL_TOKENS) for token in ids)
@@ -425,7 +432,9 @@ def test_the_smoke_preset_learns_to_translate_sentences_it_has_not_seen(tmp_path
 
     (tmp_path / "runs/smoke/model.pt").rename(tmp_path / "copy.pt")  # that file alone is enough
     settings = train.make_settings({"preset": "smoke", "out": str(tmp_path / "unused")})
-    english, spanish = zip(*train.texts(train.load_splits(settings)[0]["test"], settings), strict=True)
+    english, spanish = zip(
+        *train.texts(train.load_splits(settings)[0]["test"], settings), strict=True
+    )
     lines = command("translate.py", "--model", "copy.pt", cwd=tmp_path, text="\n".join(english))
     assert sum(a == b for a, b in zip(lines.splitlines(), spanish, strict=True)) >= 95
     assert Translator.load(tmp_path / "copy.pt").translate(english) == lines.splitlines()

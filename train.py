@@ -19,6 +19,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,17 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from torch import Tensor
 
 import transformer as tf
-from translate import BEAM, FORMAT, SPECIAL_TOKENS, Translator
-from translate import load_file, load_tokenizer, plain, run_command
+from translate import (
+    BEAM,
+    FORMAT,
+    MODEL_FACTS,
+    SPECIAL_TOKENS,
+    Translator,
+    load_file,
+    load_tokenizer,
+    plain,
+    run_command,
+)
 
 try:
     import sacrebleu
@@ -85,7 +95,8 @@ PRESETS: dict[str, dict[str, Any]] = {
                   dropout=0.0, batch_tokens=1024, accumulate=1, lr=6e-3, muon_lr=0.01, steps=600,
                   data=str(Path(__file__).parent / "starter" / "toy"), out="runs/smoke"),
     "tiny":  dict(vocab_size=4000, d_model=128, d_ff=512, heads=4, encoder_layers=3,
-                  decoder_layers=2, dropout=0.0, batch_tokens=1024, lr=6e-3, muon_lr=0.01),
+                  decoder_layers=2, dropout=0.0, batch_tokens=1536, accumulate=1, lr=6e-3,
+                  muon_lr=0.015, decay=0.5),
     "small": dict(vocab_size=8000, d_model=256, d_ff=768, heads=4, encoder_layers=3,
                   decoder_layers=2, dropout=0.0, batch_tokens=1024, lr=4e-3, muon_lr=0.012),
     "base":  dict(vocab_size=16_000, d_model=384, d_ff=1536, heads=6, decoder_layers=3),
@@ -95,7 +106,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 # fmt: on
 CHOICES = dict(preset=[*PRESETS], device=["auto", "cpu", "mps", "cuda"], optimizer=["muon", "adam"])
 BUDGETS = ["steps", "epochs", "minutes", "hours"]
-MAY_BE_ZERO = """kv_heads dropout max_pairs weight_decay noam_warmup label_smoothing clip seed"""
+MAY_BE_ZERO = "kv_heads dropout max_pairs weight_decay noam_warmup label_smoothing clip seed"
 FIXED = [f.name for f in fields(tf.Config) if f.name != "dropout"]  # cannot change within a run
 FIXED += "source target both_directions max_pairs max_length eval_sentences optimizer".split()
 EXAMPLES = """Defaults are those that a preset leaves alone. Examples:
@@ -162,6 +173,7 @@ def say(text: str, end: str = "\n") -> None:
 # ==================================================================================================
 
 Texts = list[tuple[str, str]]
+TO_TARGET, TO_SOURCE = map(SPECIAL_TOKENS.index, ["[TO TARGET]", "[TO SOURCE]"])
 CACHE_VERSION = 1  # raise it whenever the tokenizer, the filters or the cache's layout change
 
 
@@ -169,10 +181,8 @@ def load_splits(s: Settings) -> tuple[dict[str, datasets.Dataset], str]:
     """The corpus, and a stamp that changes when it does."""
     path, ways_out = Path(s.data), "\nUse --data FOLDER for a local corpus, or try --preset smoke."
     if path.is_file() or (path / f"train.{s.source}").exists():
-        raise ValueError(
-            f"{path} is not in the Hub's layout. Convert it, then train with --data corpus:\n"
-            f'python extras/prepare.py "{path}" --source {s.source} --target {s.target} --out corpus'
-        )
+        convert = f'python extras/prepare.py "{path}" --source {s.source} --target {s.target}'
+        raise ValueError(f"convert {path} first, then use --data corpus:\n{convert} --out corpus")
     # For a folder, datasets reuses its cache even if the files have changed; so give it a new one.
     files = sorted(f for f in path.rglob("*.*") if re.search("train|valid|test|READ", f.name))
     stamp = str([(f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in files])
@@ -261,13 +271,6 @@ def habits(sentences: list[str]) -> dict[str, Any]:
     }
 
 
-def encode(tokenizer: Tokenizer, pairs: Texts) -> list[tuple[list[int], list[int]]]:
-    """Each sentence as [tag, ..., EOS], where the tag asks for the other language of its pair."""
-    rows = tokenizer.encode_batch_fast([text for pair in pairs for text in pair])
-    tagged = [[tf.EOS + 1 + index % 2, *row.ids, tf.EOS] for index, row in enumerate(rows)]
-    return list(zip(tagged[::2], tagged[1::2], strict=True))
-
-
 def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) -> None:
     """Train the tokenizer; then filter and encode the training pairs, a chunk at a time."""
     sample = [(plain(a), plain(b)) for a, b in texts(spread(splits["train"], 100_000), s)]
@@ -279,8 +282,9 @@ def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) 
     with open(folder / "ids.bin", "wb") as file:
         for chunk in chunks(splits["train"], s):
             pairs, ids = [(plain(a), plain(b)) for a, b in chunk], array("i")
-            for (a, b), (a_ids, b_ids) in zip(pairs, encode(tokenizer, pairs), strict=True):
-                short, long = sorted([len(a_ids) - 1, len(b_ids) - 1])
+            sides = [tokenizer.encode_batch_fast(side) for side in zip(*pairs, strict=True)]
+            for (a, b), a_row, b_row in zip(pairs, *sides, strict=True):
+                short, long = sorted([len(a_row) + 1, len(b_row) + 1])  # with EOS
                 if not a or not b:
                     dropped["empty"] += 1
                 elif long > s.max_length:
@@ -289,9 +293,9 @@ def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) 
                     dropped["mismatched in length"] += 1
                 elif a.lower() in held_out[0] or (s.both_directions and b.lower() in held_out[1]):
                     dropped["held out"] += 1
-                else:
-                    ids.extend(a_ids + b_ids)
-                    lengths.extend([len(a_ids), len(b_ids)])
+                else:  # each sentence starts with the tag that asks for the other one
+                    ids.extend([TO_TARGET, *a_row.ids, tf.EOS, TO_SOURCE, *b_row.ids, tf.EOS])
+                    lengths.extend([len(a_row) + 2, len(b_row) + 2])
             file.write(ids)
             digest.update(ids)
     if not lengths:
@@ -359,6 +363,8 @@ def load_corpus(s: Settings) -> tuple[dict[str, datasets.Dataset], Pairs, dict[s
 
 SAVE_EVERY = 240  # seconds
 BLEU_TOKENS = {"zh": "zh", "ja": "char", "th": "char"}  # languages with no spaces between words
+OUT_OF_MEMORY = re.compile("out of memory|Invalid buffer size|allocate memory|not enough memory")
+NOT_FINITE = "the loss is no longer finite; the last good files are kept. Lower --lr and --muon-lr"
 
 
 def save(contents: dict[str, Any], path: Path) -> None:
@@ -368,11 +374,24 @@ def save(contents: dict[str, Any], path: Path) -> None:
     try:
         with open(draft, "wb") as file:
             file.write(buffer.getbuffer())
+            file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)
     except OSError as error:
         draft.unlink(missing_ok=True)
         raise OSError(f"cannot save {path}: {error.strerror}. Earlier files are whole.") from error
+
+
+def score(translator: Translator, pairs: Texts, to: str, beam: int) -> tuple[Texts, dict[str, Any]]:
+    """Translate the first of each pair: sources with their translations, and sacreBLEU's scores."""
+    sources, references = zip(*pairs, strict=True)
+    outputs, scores = translator.translate_sentences(sources, to=to, beam=beam), {}
+    if sacrebleu:
+        bleu = sacrebleu.BLEU(force=True, tokenize=BLEU_TOKENS.get(to))
+        scores["bleu"] = bleu.corpus_score(outputs, [references]).score
+        scores["chrf"] = sacrebleu.CHRF().corpus_score(outputs, [references]).score
+    signature = {"signature": str(bleu.get_signature())} if scores else {}
+    return list(zip(sources, outputs, strict=True)), scores | signature
 
 
 @dataclass
@@ -382,14 +401,28 @@ class State:
     steps: int = 0
     epochs: float = 0
     seconds: float = 0
-    tokens: int = 0
-    budget: tuple[str, float] = ("", 0)  # one of the first three fields, and its last value
-    origin: float = 0  # its value when this budget was set
+    unit: str = "steps"  # the budget lasts while this field goes from `start` to `end`
+    start: float = 0
+    end: float = 0
     best: dict[str, float] = field(default_factory=dict)  # validation scores of model.pt
     next_evaluation: dict[str, float] = field(default_factory=dict)  # when these fields get there
     out_of_memory: list[int] = field(default_factory=list)  # the steps at which it happened
     log_size: int = 0
     finished: bool = False
+
+    def progress(self) -> float:
+        return min(1.0, (getattr(self, self.unit) - self.start) / (self.end - self.start))
+
+    def set_budget(self, s: Settings) -> None:
+        """A new budget starts the schedule again, from where the run stands."""
+        name = next(name for name in BUDGETS if getattr(s, name))
+        unit, size = {"minutes": ("seconds", 60), "hours": ("seconds", 3600)}.get(name, (name, 1))
+        spent, end = getattr(self, unit), getattr(s, name) * size
+        if (unit, end) == (self.unit, self.end) or (spent >= end and self.finished):
+            return
+        if spent >= end:
+            raise ValueError(f"{s.out} has already spent that budget; give it a larger one")
+        self.unit, self.start, self.end, self.finished = unit, spent, end, False
 
 
 class Run:
@@ -402,31 +435,25 @@ class Run:
         if saved and saved["digest"] != self.facts["digest"]:
             raise ValueError(f"{s.out} holds a run on other data; give this one another --out")
         self.tokenizer = load_tokenizer(self.facts["tokenizer"])
+        shape = {f.name: getattr(s, f.name) for f in fields(tf.Config)}
+        shape["vocab_size"] = self.tokenizer.get_vocab_size()  # a small corpus may not fill it
         torch.manual_seed(s.seed)
-        self.model = self.make_model().to(self.device)
+        self.model = self.make_model(tf.Config(**shape)).to(self.device)
         self.optimizers = self.make_optimizers()
         self.precision = tf.pick_precision(self.device)
         self.scaler = torch.amp.GradScaler(enabled=self.precision == torch.float16)
-        self.state = State(**saved["state"]) if saved else State()
         if saved:
             self.model.load_state_dict(saved["weights"])
             for optimizer, state in zip(self.optimizers, saved["optimizers"], strict=True):
                 optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-        self.epoch, self.batches = -1, [torch.empty(0)]
-        self.deal(int(self.state.epochs))
-        name = next(name for name in BUDGETS if getattr(s, name))
-        seconds = {"minutes": 60, "hours": 3600}.get(name)
-        budget = ("seconds" if seconds else name, getattr(s, name) * (seconds or 1))
-        if budget != self.state.budget and getattr(self.state, budget[0]) < budget[1]:
-            self.state.origin = getattr(self.state, budget[0])  # the schedule starts again here
-            self.state.budget, self.state.finished = budget, False
-        elif budget != self.state.budget and not self.state.finished:
-            raise ValueError(f"{s.out} has already spent that budget; give it a larger one")
-        # These stay on the device, since reading a number makes the host wait for a GPU.
-        self.totals = torch.zeros(3, device=self.device)  # loss, unsmoothed, tokens; since the log
+        self.state = State(**saved.get("state", {}))
+        self.state.set_budget(s)
+        self.batches = self.deal(int(self.state.epochs))
+        # These two stay on the device, since reading a number makes the host wait for a GPU.
+        self.totals = torch.zeros(3, device=self.device)  # see backward(); since the last log row
         self.bad_steps = torch.zeros((), device=self.device)  # non-finite ones in a row
-        self.logged, self.saved_at, self.figures = copy.copy(self.state), self.state.seconds, ""
-        self.started = self.state.seconds, self.progress()
+        self.at_start = self.at_log = self.at_save = copy.copy(self.state)
+        self.figures = ""
 
     def open_folder(self) -> dict[str, Any]:
         """What resume.pt holds, if there is one, and if it is this run's."""
@@ -441,9 +468,8 @@ class Run:
                 raise ValueError(f"{cause}; repeat its command, or give this one another --out")
         return saved
 
-    def make_model(self) -> tf.Transformer:
-        shape = {f.name: getattr(self.settings, f.name) for f in fields(tf.Config)}
-        model = tf.Transformer(tf.Config(**shape | {"vocab_size": self.tokenizer.get_vocab_size()}))
+    def make_model(self, config: tf.Config) -> tf.Transformer:
+        model = tf.Transformer(config)
         for name, parameter in model.named_parameters():
             if self.settings.zero_init and ".output." in name:  # blocks begin by changing nothing,
                 torch.nn.init.zeros_(parameter)  # rather than by adding noise to be unlearned
@@ -456,39 +482,52 @@ class Run:
         groups = [{"params": others, "weight_decay": 0.0}]
         if s.optimizer == "adam":
             groups.append({"params": matrices, "weight_decay": s.weight_decay})
-        fused = self.device.type != "mps"  # where the fused kernel is still a prototype
+        fused = self.device.type != "mps"  # there the fused kernel is still a prototype
         adam = torch.optim.AdamW(groups, s.lr, betas=(0.9, 0.98), eps=1e-9, fused=fused)
         muon = tf.Muon(matrices, lr=s.muon_lr, weight_decay=s.weight_decay)
         return [adam] if s.optimizer == "adam" else [adam, muon]
 
-    def deal(self, epoch: int) -> None:
-        """An epoch's batches depend only on the seed, so a resumed run finds them again."""
-        if epoch != self.epoch:
-            s, self.epoch = self.settings, epoch
-            seed = s.seed * 1_000_003 + epoch
-            self.batches = tf.length_buckets(
-                self.pairs.lengths, batch_tokens=s.batch_tokens, seed=seed
-            )
+    # --- One step ---
 
-    def next_batch(self) -> Tensor:
-        count = round(self.state.epochs * len(self.batches))
-        self.deal(count // len(self.batches))
-        self.state.epochs = (count + 1) / len(self.batches)
-        return self.batches[count % len(self.batches)]
-
-    def progress(self) -> float:
-        unit, end = self.state.budget
-        return min(1.0, (getattr(self.state, unit) - self.state.origin) / (end - self.state.origin))
+    def step(self) -> None:
+        """One update of the weights. A rare lack of memory only skips its batches."""
+        s, state = self.settings, self.state
+        torch.manual_seed(s.seed * 1_000_003 + state.steps)  # a resumed run gets the same dropout
+        self.set_learning_rates()
+        try:
+            totals = self.backward([self.next_batch() for _ in range(s.accumulate)])
+        except RuntimeError as error:
+            recent = sum(step > state.steps - 100 for step in state.out_of_memory)
+            if recent >= 4 or not OUT_OF_MEMORY.search(str(error)):
+                raise
+            state.out_of_memory.append(state.steps)
+            say(f"Out of memory: skipped a batch ({len(state.out_of_memory)} so far)")
+        else:
+            self.update(totals)
+        self.model.zero_grad()
+        state.steps += 1
 
     def set_learning_rates(self) -> None:
-        s = self.settings
-        share = max(0.01, tf.budget_schedule(self.progress(), warmup=s.warmup, decay=s.decay))
+        s, step = self.settings, self.state.steps + 1
+        share = max(0.01, tf.budget_schedule(self.state.progress(), warmup=s.warmup, decay=s.decay))
         if s.noam_warmup:
-            step = self.state.steps + 1
             share = tf.noam_schedule(step, d_model=s.d_model, warmup_steps=s.noam_warmup) / s.lr
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = share * optimizer.defaults["lr"]
+
+    def deal(self, epoch: int) -> list[Tensor]:
+        """An epoch's batches depend only on the seed, so a resumed run finds them again."""
+        size, seed = self.settings.batch_tokens, self.settings.seed * 1_000_003 + epoch
+        return tf.length_buckets(self.pairs.lengths, batch_tokens=size, seed=seed)
+
+    def next_batch(self) -> Tensor:
+        count = round(self.state.epochs * len(self.batches))  # every epoch has as many
+        epoch, index = divmod(count, len(self.batches))
+        if index == 0 and epoch > 0:
+            self.batches = self.deal(epoch)
+        self.state.epochs = (count + 1) / len(self.batches)
+        return self.batches[index]
 
     def autocast(self) -> torch.autocast:
         """Matrix products in 16 bits where that is faster; the weights stay in 32."""
@@ -501,7 +540,7 @@ class Run:
         return tf.ChunkedLoss.apply(x.flatten(0, 1), table, target.flatten(), smoothing)
 
     def backward(self, batches: list[Tensor]) -> Tensor:
-        """Add up gradients as if the batches were one; return their loss, unsmoothed, tokens."""
+        """Add up gradients as if the batches were one. Returns [loss, unsmoothed loss, tokens]."""
         tokens = sum(int(self.pairs.lengths[rows, 1].sum()) for rows in batches)
         totals = torch.zeros(2, device=self.device)
         for rows in batches:
@@ -509,17 +548,15 @@ class Run:
                 losses = self.loss(self.model, *self.pairs.batch(rows, self.device))
             self.scaler.scale(losses[0] / tokens).backward()
             totals += torch.stack(losses).detach()
-        self.state.tokens += tokens
         return torch.nn.functional.pad(totals, (0, 1), value=tokens)
 
     def update(self, totals: Tensor) -> None:
         """Clip the gradients and follow them. Non-finite ones are zeroed first."""
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
-        parameters = list(self.model.parameters())
-        norm = torch.nn.utils.clip_grad_norm_(parameters, self.settings.clip or math.inf)
+        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip or 1e30)
         bad = ~(norm + totals[0]).isfinite()  # an `if bad` would wait for the GPU at every step
-        for parameter in parameters:
+        for parameter in self.model.parameters():
             parameter.grad.masked_fill_(bad, 0)  # type: ignore[union-attr]
         self.bad_steps = (self.bad_steps + 1) * bad
         self.totals += totals.masked_fill(bad, 0)
@@ -528,207 +565,178 @@ class Run:
                 optimizer.step()
         self.scaler.update()
 
-    def step(self) -> None:
-        """One update of the weights."""
-        state = self.state
-        torch.manual_seed(self.settings.seed * 1_000_003 + state.steps)  # the same dropout, resumed
-        self.set_learning_rates()
-        batches = [self.next_batch() for _ in range(self.settings.accumulate)]
-        try:
-            self.update(self.backward(batches))
-        except RuntimeError as error:
-            state.out_of_memory.append(state.steps)
-            self.survive(error, fatal=sum(s > state.steps - 100 for s in state.out_of_memory) >= 5)
-        self.model.zero_grad()
-        state.steps += 1
-
-    def survive(self, error: RuntimeError, *, fatal: bool) -> None:
-        """Go on after running out of memory, which every device words in its own way."""
-        if not re.search("out of memory|Invalid buffer size|allocate memory|not enough", str(error)):
-            raise error
-        if fatal:
-            half, double = self.settings.batch_tokens // 2, self.settings.accumulate * 2
-            raise ValueError(f"out of memory; try --batch-tokens {half} --accumulate {double}")
-        say(f"Out of memory: skipped a batch ({len(self.state.out_of_memory)} so far)")
-
     def rehearse(self) -> None:
-        """Try the largest batch now, beside as much memory as the optimizers will take."""
-        sizes = [len(rows) * int(self.pairs.lengths[rows].max()) for rows in self.batches]
-        longest = [int(self.pairs.lengths[rows].max()) for rows in self.batches]
-        try:
-            ballast = [p.detach().clone() for p in [*self.model.parameters()] * 2]  # noqa: F841
-            for measure in sizes, longest:
-                rows = self.batches[max(range(len(sizes)), key=lambda i: (measure[i], sizes[i]))]
-                with self.autocast():
-                    self.loss(self.model, *self.pairs.batch(rows, self.device))[0].backward()
-        except RuntimeError as error:
-            self.survive(error, fatal=True)
+        """Try a full batch of the longest pair, beside as much memory as the optimizers take."""
+        pair = self.pairs.lengths.sum(dim=1).argmax()
+        rows = max(1, self.settings.batch_tokens // int(self.pairs.lengths[pair].max()))
+        _ballast = [torch.zeros(2, *p.shape, device=self.device) for p in self.model.parameters()]
+        self.backward([pair.repeat(rows)])
         self.model.zero_grad()
+
+    # --- Watching it learn ---
 
     def log(self, kind: str, **figures: Any) -> None:
-        """Add a row to log.jsonl, in place of any that came after the state we are in."""
+        """Add a whole row to log.jsonl or none, in place of any rows from after the last save."""
         state, path = self.state, self.folder / "log.jsonl"
         row = dict(kind=kind, step=state.steps, epochs=state.epochs, seconds=state.seconds)
-        line = (json.dumps(row | figures, ensure_ascii=False) + "\n").encode()
+        line = (json.dumps(row | figures) + "\n").encode()
         with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:  # a save will say
             size = file.truncate(min(state.log_size, path.stat().st_size))
-            state.log_size = file.truncate(size + len(line) * (file.write(line) == len(line)))
+            state.log_size = file.truncate(
+                size + len(line) if file.write(line) == len(line) else size
+            )
 
     def report(self) -> None:
-        """Show the progress bar; every 1% of the budget, or 30 seconds, log the figures."""
-        state, last, progress = self.state, self.logged, self.progress()
-        unit, end = state.budget
-        due = getattr(state, unit) - getattr(last, unit) >= (end - state.origin) / 100
-        if due := due or state.seconds - last.seconds >= 30 or not self.figures or progress == 1:
-            if self.bad_steps >= 20:  # fewer are normal while an fp16 scaler finds its scale
+        """Show the progress bar; every 1% of the budget, or 30 seconds, log new figures."""
+        state, last, first, done = self.state, self.at_log, self.at_start, self.state.progress()
+        seconds = state.seconds - last.seconds
+        if due := last is first or done >= min(1, last.progress() + 0.01) or seconds >= 30:
+            if self.bad_steps >= 20:  # a few are normal while an fp16 scaler finds its scale
                 raise ValueError(NOT_FINITE)
             loss, unsmoothed, tokens = self.totals.tolist()
-            self.totals.zero_()
-            self.logged = copy.copy(state)
-            if not tokens:
-                return
-            loss, perplexity = loss / tokens, math.exp(min(unsmoothed / tokens, 50))
-            rate = self.optimizers[-1].param_groups[0]["lr"]
-            speed = (state.tokens - last.tokens) / max(state.seconds - last.seconds, 1e-3)
-            self.log("train", loss=loss, perplexity=perplexity, lr=rate, tokens_per_second=speed)
-            self.figures = f"loss {loss:.2f}  ppl {perplexity:.1f}  lr {rate:.1e}  {speed:.0f} tok/s"
-        left = (state.seconds - self.started[0]) * (1 - progress)
-        left = round(left / max(progress - self.started[1], 1e-9))
-        line = f"{self.figures}  {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
+            self.totals, self.at_log = torch.zeros_like(self.totals), copy.copy(state)
+            if tokens:
+                loss, ppl = loss / tokens, math.exp(min(unsmoothed / tokens, 50))
+                lr, speed = self.optimizers[-1].param_groups[0]["lr"], tokens / max(seconds, 1e-3)
+                self.log("train", loss=loss, perplexity=ppl, lr=lr, tokens_per_second=speed)
+                self.figures = f"loss {loss:.2f}  ppl {ppl:.1f}  lr {lr:.1e}  {speed:.0f} tokens/s"
+        left = (state.seconds - first.seconds) * (1 - done) / max(done - first.progress(), 1e-9)
+        line = f"{self.figures}  {timedelta(seconds=round(min(left, 1e9)))} left"
         if sys.stdout.isatty():
-            say(f"[{'#' * int(10 * progress):10}] {progress:.0%}  {line}", end="")
+            say(f"[{'#' * int(10 * done):10}] {done:.0%}  {line}", end="")
         elif due:
-            say(f"{progress:4.0%}  step {state.steps}  {line}")
+            say(f"{done:4.0%}  step {state.steps}  {line}")
 
-    def translator(self) -> Translator:
-        """A copy of the model as it is now. On MPS each new shape stays in memory: use the CPU."""
+    def translator(self, model: tf.Transformer) -> Translator:
+        """A copy of the model, for decoding. MPS would keep a graph for each shape: use the CPU."""
         s, lengths = self.settings, self.pairs.lengths[:, 0]
-        model = copy.deepcopy(self.model).to("cpu" if self.device.type == "mps" else self.device)
-        targets = [s.target, s.source][: 1 + s.both_directions]
+        model = copy.deepcopy(model).to("cpu" if self.device.type == "mps" else self.device).eval()
+        targets = [s.target, s.source] if s.both_directions else [s.target]
         practised = int((lengths.bincount().cumsum(0) < 0.999 * len(lengths)).sum())
-        facts = s.source, practised, self.facts["habits"]
-        return Translator(model.eval(), self.tokenizer, targets, *facts)
+        return Translator(model, self.tokenizer, s.source, targets, practised, self.facts["habits"])
 
-    def evaluation_due(self) -> bool:
-        return all(getattr(self.state, k) >= v for k, v in self.state.next_evaluation.items())
+    def directions(self, split: datasets.Dataset) -> Iterator[tuple[str, str, Texts]]:
+        """For each direction: its name, the language that it writes, and the split's pairs."""
+        s, pairs = self.settings, texts(split, self.settings)
+        yield f"{s.source}-{s.target}", s.target, pairs
+        if s.both_directions:
+            yield f"{s.target}-{s.source}", s.source, [(b, a) for a, b in pairs]
 
     @torch.no_grad()
+    def validation_loss(self, translator: Translator, pairs: Texts, to: str) -> float:
+        """The unsmoothed loss per token: the logarithm of the perplexity."""
+        sources = [translator.encode(a, to) for a, _ in pairs]
+        targets = [[*self.tokenizer.encode(plain(b)).ids, tf.EOS] for _, b in pairs]
+        lengths = torch.tensor([[len(a), len(b)] for a, b in zip(sources, targets, strict=True)])
+        total = 0.0
+        for rows in tf.length_buckets(lengths, batch_tokens=self.settings.batch_tokens, seed=0):
+            batch = [translator.pad([side[row] for row in rows]) for side in (sources, targets)]
+            total += self.loss(translator.model, *batch)[1].item()
+        if not math.isfinite(total):
+            raise ValueError(NOT_FINITE)
+        return total / int(lengths[:, 1].sum())
+
     def evaluate(self) -> None:
         """Score some validation sentences, show a few, and keep the model if it is the best yet."""
-        s, state, began, translator = self.settings, self.state, time.monotonic(), self.translator()
-        sample = texts(spread(self.splits["validation"], s.eval_sentences), s)
-        rows = encode(self.tokenizer, [(plain(a), plain(b)) for a, b in sample])
-        ids = torch.tensor([token for a, b in rows for token in a + b])
-        pairs = Pairs(ids, torch.tensor([[len(a), len(b)] for a, b in rows]), s.both_directions)
-        device, scores = translator.model.embedding.table.device, Counter[str]()
-        for way, (name, sources, outputs, found) in enumerate(score(translator, sample, beam=1)):
-            first = way * len(rows)
-            lengths = pairs.lengths[first : first + len(rows)]
-            batches = tf.length_buckets(lengths, batch_tokens=s.batch_tokens, seed=0)
-            total = sum(self.loss(translator.model, *pairs.batch(b + first, device))[1] for b in batches)  # fmt: skip
-            loss = float(total / lengths[:, 1].sum())
-            if not math.isfinite(loss):
-                raise ValueError(NOT_FINITE)
-            shown = [(a, b) for a, b in zip(sources, outputs, strict=True) if 15 < len(a) < 60][:3]
+        state, began, translator = self.state, time.monotonic(), self.translator(self.model)
+        sample = spread(self.splits["validation"], self.settings.eval_sentences)
+        scores: Counter[str] = Counter()  # summed over the directions; higher is better
+        for name, to, pairs in self.directions(sample):
+            loss = self.validation_loss(translator, pairs, to)
+            outputs, found = score(translator, pairs, to, beam=1)
+            shown = sorted(outputs, key=lambda pair: not 15 < len(pair[0]) < 60)[:3]
             self.log("validation", direction=name, validation_loss=loss, samples=shown, **found)
             bleu = f", greedy BLEU {found['bleu']:.1f}" if found else ""
             say(f"Validation {name} at step {state.steps}: loss {loss:.3f}{bleu}")
-            for source, output in shown:
-                say(f"    {plain(source)}  ->  {output[:100]!r}")
-            scores.update(loss=-loss, **({"bleu": found["bleu"]} if found else {}))
-        # Next time: at twice the budget spent or 5% later, but only after 25 times as much work as
-        # this took. If the budget is not time, work is counted in tokens, so that runs repeat.
-        unit, end = state.budget
-        spent = getattr(state, unit)
-        state.next_evaluation = {"tokens": state.tokens + 25 * len(ids) * len(translator.targets)}
-        if unit == "seconds" or self.device.type != "cpu":
-            state.next_evaluation = {"seconds": state.seconds + 25 * (time.monotonic() - began)}
-        later = spent + min(spent, (end - state.origin) / 20)
-        state.next_evaluation[unit] = max(later, state.next_evaluation.get(unit, 0))
-        known = [name for name in ("bleu", "loss") if name in scores and name in state.best]
+            say("\n".join(f"    {source[:60]!r} -> {output[:80]!r}" for source, output in shown))
+            scores.update({"bleu": found["bleu"], "loss": -loss} if found else {"loss": -loss})
+        self.plan_evaluation(len(sample) * len(translator.targets), time.monotonic() - began)
+        known = [name for name in scores if name in state.best]
         if [scores[name] for name in known] >= [state.best[name] for name in known]:
-            model = {name: getattr(translator, name) for name in MODEL_FACTS}
-            self.save("model.pt", tokenizer=self.facts["tokenizer"], **model)
+            facts = {name: getattr(translator, name) for name in MODEL_FACTS}
+            self.save("model.pt", tokenizer=self.facts["tokenizer"], **facts)
             state.best = dict(scores)
         if self.device.type == "mps":
             torch.mps.empty_cache()
 
-    def save(self, name: str, **contents: Any) -> None:
-        weights = {name: tensor.cpu() for name, tensor in self.model.state_dict().items()}
-        if not all(tensor.isfinite().all() for tensor in weights.values()):
-            raise ValueError(NOT_FINITE)
-        contents |= dict(format=FORMAT, weights=weights, config=asdict(self.model.config))
-        settings = asdict(self.settings) | {"data": Path(self.settings.data).name, "out": ""}
-        save(contents | {"settings": settings}, self.folder / name)
-
-    def checkpoint(self) -> None:
-        self.saved_at = self.state.seconds
-        if not self.bad_steps:  # or else the last good file stays
-            optimizers = [optimizer.state_dict()["state"] for optimizer in self.optimizers]
-            state, digest = asdict(self.state), self.facts["digest"]
-            self.save("resume.pt", state=state, optimizers=optimizers, digest=digest)
+    def plan_evaluation(self, sentences: int, seconds: float) -> None:
+        """Evaluate often at first, then every 5% of the budget; but train 25 times as much."""
+        state, spent = self.state, getattr(self.state, self.state.unit)
+        plan = {"seconds": state.seconds + 25 * seconds}
+        if state.unit != "seconds" and self.device.type == "cpu":  # the clock would not repeat
+            plan = {"epochs": state.epochs + 50 * sentences / len(self.pairs.lengths)}
+        later = spent + min(spent, (state.end - state.start) / 20)
+        state.next_evaluation = plan | {state.unit: max(later, plan.get(state.unit, 0))}
 
     def test(self) -> None:
         """Score the best model on the whole test split, with translate.py's default search."""
-        split = "test" if "test" in self.splits else "validation"
-        translator = Translator.load(self.folder, self.settings.device)
-        pairs = texts(self.splits[split], self.settings)
-        for name, _, _, found in score(translator, pairs, beam=BEAM):
-            if found:
-                self.log("final", direction=name, split=split, **found)
-                say(f"{split.title()} {name}: BLEU {found['bleu']:.2f}, chrF {found['chrf']:.2f}")
-                say(f"    {len(pairs):,} sentences, beam {BEAM}, {found['signature']}")
+        split, best = "test" if "test" in self.splits else "validation", copy.deepcopy(self.model)
+        best.load_state_dict(load_file(self.folder / "model.pt")["weights"])
+        for name, to, pairs in self.directions(self.splits[split]) if sacrebleu else []:
+            _, found = score(self.translator(best), pairs, to, BEAM)
+            self.log("final", direction=name, split=split, **found)
+            say(f"{split.title()} {name}: BLEU {found['bleu']:.2f}, chrF {found['chrf']:.2f}")
+            say(f"    {len(pairs):,} sentences, beam {BEAM}, {found['signature']}")
 
+    # --- Saving ---
 
-MODEL_FACTS = "source", "targets", "max_length", "habits"
-NOT_FINITE = "the loss is no longer finite; the last good files are kept. Lower --lr and --muon-lr"
+    def save(self, name: str, **contents: Any) -> None:
+        probe = torch.full((1, 2), tf.EOS, device=self.device)
+        if not self.model(probe, probe).isfinite().all():  # every weight takes part in this
+            raise ValueError(NOT_FINITE)
+        weights = {name: tensor.cpu() for name, tensor in self.model.state_dict().items()}
+        settings = asdict(self.settings) | {"data": Path(self.settings.data).name, "out": ""}
+        contents |= dict(config=asdict(self.model.config), settings=settings, weights=weights)
+        save({"format": FORMAT, **contents}, self.folder / name)
 
-
-def score(
-    translator: Translator, pairs: Texts, *, beam: int
-) -> Iterator[tuple[str, list[str], list[str], dict[str, Any]]]:
-    """For each direction: its name, the sources, their translations, and sacreBLEU's figures."""
-    languages = [translator.source, *translator.targets]
-    for way, to in enumerate(translator.targets):
-        sources, references = [pair[way] for pair in pairs], [[pair[1 - way] for pair in pairs]]
-        outputs, found = translator.translate_sentences(sources, to=to, beam=beam), {}
-        if sacrebleu:
-            bleu = sacrebleu.BLEU(force=True, tokenize=BLEU_TOKENS.get(to))
-            found["bleu"] = bleu.corpus_score(outputs, references).score
-            if beam > 1:
-                found["chrf"] = sacrebleu.CHRF().corpus_score(outputs, references).score
-                found["signature"] = str(bleu.get_signature())
-        yield f"{languages[way]}-{to}", sources, outputs, found
+    def checkpoint(self) -> None:
+        self.at_save = copy.copy(self.state)
+        optimizers = [optimizer.state_dict()["state"] for optimizer in self.optimizers]
+        state, digest = asdict(self.state), self.facts["digest"]
+        self.save("resume.pt", state=state, optimizers=optimizers, digest=digest)
 
 
 def train(run: Run, signals: list[int]) -> None:
     """Step until the budget is spent, or a signal asks us to stop."""
     state = run.state
+    run.rehearse()  # whatever can fail should fail now, not at three in the morning
+    run.checkpoint()
+    if not state.best:
+        run.evaluate()
+        run.checkpoint()
     zero = time.monotonic() - state.seconds  # this clock stands still while the machine sleeps
-    while run.progress() < 1 and not signals:
+    while state.progress() < 1 and not signals:
         run.step()
         state.seconds = time.monotonic() - zero
         run.report()
+        due = all(getattr(state, name) >= at for name, at in state.next_evaluation.items())
         try:
-            if run.evaluation_due() and run.progress() < 1:
+            if due and state.progress() < 1:
                 run.evaluate()
-                run.checkpoint()
-            elif state.seconds - run.saved_at > SAVE_EVERY:
+            if due or state.seconds - run.at_save.seconds > SAVE_EVERY:
                 run.checkpoint()
         except OSError as error:  # the disk may have room again next time
             say(f"warning: {error} Training goes on.")
+    run.checkpoint()
+    if signals:
+        say(f"Stopped at step {state.steps} and saved. The same command again goes on from here.")
+        sys.exit(128 + signals[0])
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # all is saved: Ctrl-C may just quit
+    run.evaluate()
+    run.test()
+    state.finished = True
     run.checkpoint()
 
 
 def announce(run: Run) -> None:
     """Say what is about to happen, and get a Mac ready for the night."""
-    s, state, (unit, end) = run.settings, run.state, run.state.budget
+    s, state = run.settings, run.state
     size = sum(parameter.numel() for parameter in run.model.parameters())
     say(f"Preset {s.preset}: {size:,} parameters, on {run.device} in {str(run.precision)[6:]}")
-    finish = f"after {end:g} {unit}; the progress line gives the time left"
-    if unit == "seconds":
-        finish = time.strftime("on %A at %H:%M", time.localtime(time.time() + end - state.seconds))
-    say(f"{'Resuming' if state.steps else 'Starting'} {s.out} at step {state.steps}; ends {finish}")
+    end = f"when {state.unit} = {state.end:g}; see the time left below"
+    if state.unit == "seconds":
+        end = f"{datetime.now() + timedelta(seconds=state.end - state.seconds):on %A at %H:%M}"
+    say(f"{'Resuming' if state.steps else 'Starting'} {s.out} at step {state.steps}; it ends {end}")
     if not sacrebleu:
         say("Without sacrebleu (pip install sacrebleu), validation loss picks the best model.")
     if run.device.type == "mps":
@@ -748,39 +756,31 @@ def catch_signals() -> list[int]:
     return signals
 
 
-def command() -> None:
+def command(kind: type[Run]) -> None:
     s = make_settings(parse_flags())
     if not sys.stderr.isatty():
         datasets.disable_progress_bars()
     Path(s.out).mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(Path(s.out, ".lock")).acquire(timeout=0)
+        with filelock.FileLock(Path(s.out, ".lock"), timeout=0):  # the system frees it if we die
+            run = kind(s)
+            if run.state.finished:
+                say(f"{s.out} has finished. To train it further, give it a larger budget.")
+            else:
+                announce(run)
+                train(run, catch_signals())
     except filelock.Timeout:
-        raise ValueError(f"another trainer is using {s.out}; stop it, or use another --out") from None
-    with lock:
-        run = Run(s)
-        if run.state.finished:
-            say(f"{s.out} has finished. To train it further, give it a larger budget.")
-        else:
-            announce(run)
-            signals = catch_signals()
-            run.rehearse()  # whatever can fail should fail now, not at three in the morning
-            run.checkpoint()
-            if not run.state.best:
-                run.evaluate()
-            train(run, signals)
-            if signals:
-                say(f"Stopped at step {run.state.steps} and saved. The same command goes on.")
-                sys.exit(128 + signals[0])
-            run.evaluate()
-            run.test()
-            run.state.finished = True
-            run.checkpoint()
+        raise ValueError(f"another trainer is using {s.out}; stop it or change --out") from None
+    except RuntimeError as error:
+        if not OUT_OF_MEMORY.search(str(error)):
+            raise
+        flags = f"--batch-tokens {s.batch_tokens // 2} --accumulate {s.accumulate * 2}"
+        raise ValueError(f"out of memory; try again with {flags}") from error
     say(f'Next: python translate.py --model "{s.out}" "The house is big."')
 
 
-def main() -> None:
-    run_command(command)
+def main(kind: type[Run] = Run) -> None:
+    run_command(lambda: command(kind))
 
 
 if __name__ == "__main__":

@@ -82,7 +82,7 @@ class TokenEmbedding(nn.Module):
 
     def __init__(self, vocab_size: int, d_model: int, dropout: float = 0.0) -> None:
         super().__init__()
-        # Rows of length about 1 keep the first scores small, so no token starts as a favourite.
+        # Rows of length about 1 give scores of about 1, whatever the width.
         self.table = nn.Parameter(torch.randn(vocab_size, d_model) / math.sqrt(d_model))  # [V, D]
         self.dropout = nn.Dropout(dropout)
 
@@ -132,9 +132,9 @@ def padding_mask(tokens: Tensor) -> Tensor:
 def causal_mask(tokens: Tensor, start: int = 0) -> Tensor:
     """Hide the future, so that a position cannot read the token that it must predict (§3.2.3).
 
-        query 0    1 0 0        `start` counts earlier tokens, which every query may see.
-        query 1    1 1 0        Filler comes after the real tokens, so this mask hides it too.
-        query 2    1 1 1        [B, T] -> [1, T, start + T]
+    query 0    1 0 0        `start` counts earlier tokens, which every query may see.
+    query 1    1 1 0        Filler comes after the real tokens, so this mask hides it too.
+    query 2    1 1 1        [B, T] -> [1, T, start + T]
     """
     positions = torch.arange(start + tokens.size(1), device=tokens.device)
     return (positions[start:, None] >= positions)[None]

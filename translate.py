@@ -21,12 +21,14 @@ from typing import Any, BinaryIO
 import torch
 from tokenizers import Tokenizer
 
-from transformer import EOS, Config, Transformer, beam_search, greedy_search, pick_device
+from transformer import EOS, PAD, Config, Transformer, beam_search, greedy_search, pick_device
 
 FORMAT = 1  # of model.pt and resume.pt; docs/run-folder.md describes both
+MODEL_FACTS = "source", "targets", "max_length", "habits"  # saved as they are: see Translator
 BEAM = 4
 MAX_LINE = 100_000  # characters
 SPECIAL_TOKENS = ["[PAD]", "[BOS]", "[EOS]", "[TO TARGET]", "[TO SOURCE]"]  # ids 0 to 4
+Habits = dict[str, Any]  # how a language was written in the training text: see conform()
 
 # Text is cut at these, and they pass through untranslated.
 ABBREVIATIONS = "mr mrs ms dr dra prof sr sra srta st jr mt vs fig ud uds mme nr inc ltd".split()
@@ -34,7 +36,7 @@ NOT_ABBREVIATED = "".join(rf"(?<!\b{word}\.)" for word in [*ABBREVIATIONS, r"(?-
 SEPARATORS = re.compile(
     rf"""( (?<=[.!?]) (?<!\.\.) (?<!\.[a-z]\.) {NOT_ABBREVIATED} \s+   # a stop; not "e.g." or "Dr."
     | (?: (?<=[.!?]["'”»)]) | (?<=\.\.\.) | (?<=…) ) \s+ (?-i:(?![\sa-z]))  # "Go." He went.
-    | (?<=[。！？।]) (?![」』”]) | [\t\n\v\f\r\x85\u2028\u2029]+ | ^[-*•>\#]+\s  # breaks, bullets
+    | (?<=[。！？।]) (?![」』”]) | [\t\n\v\f\r\x85\u2028\u2029]+ | ^\ *[-*•>\#]+\s  # also bullets
     | \b(?:https?://|www\.) \S*[\w/] | (?<![\w.+-]) [\w.+-]+@[\w.-]*\w  # web and mail addresses
     | (?: [\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff] [\ufe0f\u200d]* )+ )  # emoji""",
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
@@ -74,10 +76,10 @@ def load_file(path: Path) -> dict[str, Any]:
 class Translator:
     model: Transformer
     tokenizer: Tokenizer
+    source: str  # the language that the run translated from
     targets: list[str]  # the languages that it writes: the run's target, and perhaps its source
-    source: str
     max_length: int  # in tokens; it has had next to no practice on longer sentences
-    habits: dict[str, Any]  # how the training text of each language was written: see train.py
+    habits: dict[str, Habits]  # for each language that it reads
 
     @classmethod
     def load(cls, path: str | Path, device: str = "auto") -> "Translator":
@@ -91,7 +93,7 @@ class Translator:
         try:
             model = Transformer(Config(**saved["config"]))
             model.load_state_dict(saved["weights"])
-            facts = {name: saved[name] for name in ("targets", "source", "max_length", "habits")}
+            facts = {name: saved[name] for name in MODEL_FACTS}
             tokenizer = load_tokenizer(saved["tokenizer"])
         except Exception as error:
             raise ValueError(f"{path} is not a whole model; use a run's model.pt") from error
@@ -109,6 +111,10 @@ class Translator:
         tag = [EOS + 1 + self.direction(to)] if len(self.targets) > 1 else []
         return [*tag, *self.tokenizer.encode(plain(sentence)).ids, EOS]
 
+    def pad(self, rows: list[list[int]]) -> torch.Tensor:
+        width, device = max(map(len, rows)), self.model.embedding.table.device
+        return torch.tensor([row + [PAD] * (width - len(row)) for row in rows], device=device)
+
     def translate_sentences(
         self, sentences: Sequence[str], *, to: str | None = None, beam: int = BEAM
     ) -> list[str]:
@@ -118,12 +124,11 @@ class Translator:
             raise ValueError(f"the beam must be from 1 to 100, not {beam}")
         ids = {i: self.encode(text, to) for i, text in enumerate(sentences) if text.strip()}
         waiting = sorted(ids, key=lambda i: len(ids[i]))  # similar lengths need little padding
-        results, device = [""] * len(sentences), self.model.embedding.table.device
+        results = [""] * len(sentences)
         while waiting:
             size = max(1, min(512, 8192 // len(ids[waiting[-1]])) // beam)  # bounds the memory
             batch, waiting[-size:] = waiting[-size:], []
-            rows = [torch.tensor(ids[i], device=device) for i in batch]
-            source = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+            source = self.pad([ids[i] for i in batch])
             if beam == 1:
                 outputs = greedy_search(self.model, source)
             else:
@@ -141,14 +146,14 @@ class Translator:
         if any(len(text) > MAX_LINE for text in texts):
             raise ValueError(f"a text has over {MAX_LINE:,} characters; split it into paragraphs")
         habits = self.habits[[self.source, *self.targets][self.direction(to)]]
-        split = [list(self.split(text)) for text in texts]
+        split = [list(self.split(text, habits)) for text in texts]
         pieces = [piece for parts in split for piece, is_language in parts if is_language]
         sentences = [conform(piece, **habits) for piece in pieces]
         outputs = self.translate_sentences(sentences, to=to, beam=beam)
         done = map(tidy, outputs, pieces)
         return ["".join(next(done) if is_language else p for p, is_language in s) for s in split]
 
-    def split(self, text: str) -> Iterator[tuple[str, bool]]:
+    def split(self, text: str, habits: Habits) -> Iterator[tuple[str, bool]]:
         """Cut text into pieces that add up to it, and say for each whether it is language."""
         for index, piece in enumerate(SEPARATORS.split(text)):  # every other one is a separator
             if index % 2 or not any(map(str.isalpha, piece)):
@@ -156,13 +161,14 @@ class Translator:
             else:
                 start, end = len(piece) - len(piece.lstrip(" \xa0,.;:")), len(piece.rstrip())
                 yield piece[:start], False
-                yield from self.halve(piece[start:end])
+                yield from self.halve(piece[start:end], habits)
                 yield piece[end:], False
 
-    def halve(self, sentence: str) -> Iterator[tuple[str, bool]]:
+    def halve(self, sentence: str, habits: Habits) -> Iterator[tuple[str, bool]]:
         """Cut a sentence that is too long near its middle: after a clause, else after a word."""
         is_language = any(map(str.isalpha, sentence))
-        if not is_language or len(sentence) < 4 or len(self.encode(sentence)) <= self.max_length:
+        length = len(self.encode(conform(sentence, **habits))) if is_language else 0
+        if length <= self.max_length or len(sentence) < 4:
             yield sentence, is_language
             return
         middle, quarter = len(sentence) // 2, len(sentence) // 4
@@ -170,9 +176,9 @@ class Translator:
             if cuts := list(re.compile(gap).finditer(sentence, quarter, 3 * quarter)):
                 break
         cut = min(cuts, key=lambda cut: abs(cut.start() - middle))
-        yield from self.halve(sentence[: cut.start()])
+        yield from self.halve(sentence[: cut.start()], habits)
         yield cut.group(), False
-        yield from self.halve(sentence[cut.end() :])
+        yield from self.halve(sentence[cut.end() :], habits)
 
 
 def conform(sentence: str, *, spellings: dict[str, str], capital: bool, stop: str) -> str:

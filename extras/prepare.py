@@ -152,7 +152,7 @@ def pick_columns(rows: list[Row], args: argparse.Namespace) -> list[int]:
             "use --source and --target, or --columns"
         )
     columns = [0, 1]
-    if len(first) > 2:
+    if len(first) > 2:  # leave out columns of numbers
         table = zip_longest(*(cells for _, cells in rows), fillvalue="")
         columns = [i for i, cells in enumerate(table) if any(map(str.isalpha, "".join(cells)))]
     if len(columns) != 2:
@@ -171,8 +171,8 @@ def read_table(path: Path, args: argparse.Namespace) -> Iterator[Pair]:
     wanted = [args.columns] if args.columns else [[args.source, args.target], ["source", "target"]]
     if args.columns and all(name.isdecimal() for name in args.columns):
         wanted = []
-    for separator, rows in samples.items():
-        if header := find_header(rows[:20], wanted):
+    for separator in samples:
+        if header := find_header(samples[separator][:20], wanted):
             (start, first), columns = header
             break
     else:
@@ -279,7 +279,9 @@ def command() -> None:
         parser.error(f"there is no encoding {args.encoding}; try cp1252, latin-1 or utf-16")
     csv.field_size_limit(MAX_LINE)
     write_corpus(find_splits(args), languages, args.out)
-    print(f'Next: python train.py --data "{args.out}" --source {args.source} --target {args.target}')
+    print(
+        f'Next: python train.py --data "{args.out}" --source {args.source} --target {args.target}'
+    )
 
 
 def main() -> None:

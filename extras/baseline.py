@@ -1,0 +1,90 @@
+"""The textbook rival: torch.nn.Transformer with AdamW, trained by train.py's own loop.
+
+    python extras/baseline.py --preset tiny --data FOLDER --minutes 10 --lr 3e-3 --out runs/rival
+
+It takes train.py's flags, and gets the same size, embeddings, batches, schedule and beam search.
+Its model.pt is for the final score only: translate.py does not read it.
+"""
+
+import sys
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+import train
+import transformer as tf
+
+
+class Baseline(nn.Module):
+    def __init__(self, config: tf.Config) -> None:
+        super().__init__()
+        self.config = c = config
+        self.embedding = tf.TokenEmbedding(c.vocab_size, c.d_model, c.dropout)
+        sizes = c.d_model, c.heads, c.encoder_layers, c.decoder_layers, c.d_ff, c.dropout
+        with warnings.catch_warnings(action="ignore"):  # about a fast path for inference
+            self.stack = nn.Transformer(*sizes, batch_first=True, norm_first=True)
+
+    def forward(self, source: Tensor, prefix: Tensor) -> Tensor:
+        x = self.stack(
+            self.embedding(source),
+            self.embedding(prefix),
+            tgt_mask=~tf.causal_mask(prefix)[0],
+            tgt_is_causal=True,
+            src_key_padding_mask=source == tf.PAD,
+            memory_key_padding_mask=source == tf.PAD,
+        )
+        return self.embedding.logits(x)
+
+    def converted(self) -> tf.Transformer:
+        """The same function in our layers, sharing the weights, so that it can use our cache."""
+        model: Any = tf.Transformer(replace(self.config, pre_norm=True, kv_heads=0))
+        encoder, decoder = self.stack.encoder, self.stack.decoder
+        model.embedding = self.embedding
+        model.encoder_norm, model.decoder_norm = encoder.norm, decoder.norm
+        blocks, layers = [*model.encoder, *model.decoder], [*encoder.layers, *decoder.layers]
+        for block, layer in zip(blocks, layers, strict=True):
+            *attentions, feed_forward = (residual.sublayer for residual in block.children())
+            feed_forward.hidden, feed_forward.output = layer.linear1, layer.linear2
+            for number, residual in enumerate(block.children(), 1):
+                residual.norm = getattr(layer, f"norm{number}")
+            for ours, name in zip(attentions, ["self_attn", "multihead_attn"], strict=False):
+                theirs = getattr(layer, name)
+                ours.output = theirs.out_proj
+                parts = theirs.in_proj_weight.chunk(3), theirs.in_proj_bias.chunk(3)
+                for linear, w, b in zip([ours.query, ours.key, ours.value], *parts, strict=True):
+                    linear.weight, linear.bias = nn.Parameter(w), nn.Parameter(b)
+        return model
+
+
+class BaselineRun(train.Run):
+    def __init__(self, settings: train.Settings) -> None:
+        super().__init__(replace(settings, optimizer="adam"))
+
+    def make_model(self, config: tf.Config) -> Any:
+        return Baseline(config)
+
+    def loss(self, model: Any, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        if not isinstance(model, Baseline):  # an evaluation, of the converted model
+            return super().loss(model, source, target)
+        loss = F.cross_entropy(
+            model(source, tf.shift_right(target)).flatten(0, 1),
+            target.flatten(),
+            ignore_index=tf.PAD,
+            reduction="sum",
+            label_smoothing=self.settings.label_smoothing,
+        )
+        return loss, loss.detach()  # a second pass, for an unsmoothed figure, would slow it down
+
+    @torch.no_grad()
+    def translator(self, model: Any) -> train.Translator:
+        return super().translator(model.converted())
+
+
+if __name__ == "__main__":
+    train.main(BaselineRun)

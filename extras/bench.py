@@ -1,0 +1,265 @@
+"""Measure this project beside its rivals, on your hardware. Each command prints one table.
+
+    python extras/bench.py steps --data FOLDER       training tokens/s, against nn.Transformer
+    python extras/bench.py race --data FOLDER        BLEU after equal time, against the same
+    python extras/bench.py departures --data FOLDER  what each departure from the paper gains
+    python extras/bench.py decode                    against Hugging Face and CTranslate2
+    python extras/bench.py command --model RUN --text FILE    translate.py's time and memory
+
+For the first three, any further flags go to train.py. Run nothing else on the machine meanwhile.
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+import train
+import transformer as tf
+from extras.baseline import BaselineRun
+from translate import run_command
+
+PAPER_BASE = tf.Config(vocab_size=32_000)
+BASELINE_RATES = ["1.5e-3", "3e-3", "5e-3"]
+DEPARTURES = {  # flags that undo each one
+    "Adam for all weights": "--optimizer adam --lr 3e-3",
+    "Noam schedule": "--noam-warmup 100 --lr 9e-3",  # Muon's rate peaks as high as in ours
+    "updates of 6,000 tokens": "--accumulate 4",
+    "norm after each sublayer": "--no-pre-norm",
+    "random output matrices": "--no-zero-init",
+    "dropout 0.1": "--dropout 0.1",
+}
+
+
+def hardware(device: torch.device) -> str:
+    name = str(torch.cpu.get_capabilities().get("cpu_name") or platform.processor())
+    if device.type == "cuda":
+        name = torch.cuda.get_device_name()
+    precision = str(tf.pick_precision(device)).removeprefix("torch.")
+    threads = f"{torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
+    return f"{name.strip()} ({device}, trains in {precision}; {threads}), torch {torch.__version__}"
+
+
+def table(header: list[str], rows: list[list[Any]]) -> None:
+    print()
+    for row in header, ["---"] * len(header), *rows:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+
+
+def summary(values: list[float], digits: int = 0) -> str:
+    """The median, and the lowest and highest value."""
+    figures = statistics.median(values), min(values), max(values)
+    return "{} ({} to {})".format(*(f"{figure:,.{digits}f}" for figure in figures))
+
+
+def rates(
+    jobs: dict[str, Callable[[], float]], rounds: int, device: torch.device
+) -> dict[str, list[float]]:
+    """Each job's work per second. They take turns, so a machine's slow spells hit all alike."""
+    results: dict[str, list[float]] = {name: [] for name in jobs}
+    for _ in range(rounds + 1):
+        for name, job in jobs.items():
+            start = time.perf_counter()
+            work = job()
+            if device.type != "cpu":
+                torch.accelerator.synchronize()
+            results[name].append(work / (time.perf_counter() - start))
+    return {name: values[1:] for name, values in results.items()}  # the first round warms up
+
+
+def flops_per_target_token(run: train.Run) -> float:
+    """2 forward and 4 backward for each weight that a real token meets. Muon's are not counted."""
+    source, target = run.pairs.lengths.sum(dim=0).tolist()
+    weights = 0.0
+    for name, matrix in run.model.named_parameters():
+        reads_source = re.search(r"^encoder|cross_attention.sublayer.(key|value)", name)
+        weights += matrix.numel() * (matrix.ndim == 2) * (source / target if reads_source else 1)
+    return 6 * weights
+
+
+def steps(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
+    def make(kind: type[train.Run], *more: str) -> train.Run:
+        return kind(train.make_settings(train.parse_flags([*flags, *more, "--out", str(scratch)])))
+
+    def some_steps(run: train.Run) -> float:
+        run.totals.zero_()
+        for _ in range(args.updates):
+            run.step()
+        return run.totals[2].item()  # target tokens
+
+    runs = {"ours": make(train.Run), "ours with AdamW": make(train.Run, "--optimizer", "adam")}
+    runs["nn.Transformer with AdamW"] = make(BaselineRun)
+    ours = runs["ours"]
+    if ours.precision != torch.float32:
+        runs["the same in fp32"] = make(BaselineRun)
+        runs["the same in fp32"].precision = torch.float32
+    size = 8192 if ours.device.type == "cuda" else 2048
+    square = torch.randn(size, size, device=ours.device, dtype=ours.precision)
+    jobs: dict[str, Callable[[], float]] = {n: partial(some_steps, r) for n, r in runs.items()}
+    jobs["product"] = lambda: sum(2 * size * (square @ square).numel() for _ in range(3))
+    results = rates(jobs, args.rounds, ours.device)
+    peak, cost = statistics.median(results.pop("product")), flops_per_target_token(ours)
+    rows = [
+        [n, summary(v), f"{statistics.median(v) * cost / peak:.0%}"] for n, v in results.items()
+    ]
+    table([ours.settings.preset, "target tokens/s", f"share of {peak / 1e9:,.0f} GFLOP/s"], rows)
+    if ours.device.type == "cuda":
+        print(f"Peak memory, all models loaded: {torch.cuda.max_memory_allocated() / 1e9:.1f} GB")
+
+
+def trial(script: str, flags: list[str], minutes: float, folder: Path) -> dict[str, Any]:
+    """Run a training command, and read its last figures from its log."""
+    out, start = tempfile.mkdtemp(dir=folder), time.perf_counter()
+    line = [sys.executable, str(ROOT / script), *flags, "--minutes", str(minutes), "--out", out]
+    subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
+    log = Path(out, "log.jsonl").read_text(encoding="utf-8").splitlines()
+    last = {row["kind"]: row for row in map(json.loads, log)}
+    result = {
+        "minutes": minutes,
+        "start to exit": f"{(time.perf_counter() - start) / 60:.1f}",
+        "epochs": f"{last['final']['epochs']:.2f}",
+        "validation loss": round(last["validation"]["validation_loss"], 3),
+        "validation BLEU": round(last["validation"]["bleu"], 1),
+        "test BLEU": round(last["final"]["bleu"], 1),
+    }
+    print(*line[1:], result, file=sys.stderr, flush=True)
+    return result
+
+
+def race(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
+    """Short runs choose the baseline's learning rate on validation loss; then the full time."""
+    rival, results = "extras/baseline.py", {}
+    for rate in BASELINE_RATES:
+        short = trial(rival, [*flags, "--lr", rate], args.minutes / 4, scratch)
+        results[f"baseline, lr {rate}"] = short
+    best = min(BASELINE_RATES, key=lambda r: results[f"baseline, lr {r}"]["validation loss"])
+    results["ours"] = trial("train.py", flags, args.minutes, scratch)
+    results[f"baseline, best lr ({best})"] = trial(
+        rival, [*flags, "--lr", best], args.minutes, scratch
+    )
+    for name, share in ("half", 2), ("a quarter of", 4):
+        results[f"ours, {name} the time"] = trial("train.py", flags, args.minutes / share, scratch)
+    table(["", *results["ours"]], [[name, *row.values()] for name, row in results.items()])
+
+
+def departures(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
+    results = {
+        name: trial("train.py", flags + undo.split(), args.minutes, scratch)
+        for name, undo in ({"ours": ""} | DEPARTURES).items()
+    }
+    table(["", *results["ours"]], [[name, *row.values()] for name, row in results.items()])
+
+
+def decode(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
+    try:
+        from extras import peers
+    except ImportError as error:
+        raise ValueError(f'{error.name} is missing: pip install ".[bench]"') from error
+    device, config = tf.pick_device(args.device), PAPER_BASE
+    model = tf.Transformer(config).to(device).eval()
+    model.embedding.table.data[tf.EOS] = 0  # never the favourite, so only the cap ends a sentence
+
+    def ours(source: Tensor, beam: int, length: int, search: Any = tf.greedy_search) -> list[int]:
+        search = partial(tf.beam_search, beam=beam) if beam > 1 else search
+        with mock.patch.object(tf, "length_limits", lambda s: s.new_full([len(s)], length - 1)):
+            return [len(tokens) + 1 for tokens in search(model, source)]  # EOS is a step too
+
+    def measure(decoders: dict[str, Any], sentences: int, beam: int, length: int) -> list[str]:
+        source = torch.randint(3, config.vocab_size - 1, (sentences, length), device=device)
+
+        def job(decoder: peers.Decoder) -> float:
+            if (lengths := decoder(source, beam, length)) != [length] * sentences:
+                raise RuntimeError(f"expected {length} tokens for each sentence, got {lengths}")
+            return sentences * length
+
+        jobs: dict[str, Any] = {name: partial(job, d) for name, d in decoders.items()}
+        return [summary(values) for values in rates(jobs, args.rounds, device).values()]
+
+    decoders: dict[str, peers.Decoder] = {"ours, fp32": ours}
+    for dtype in dict.fromkeys([torch.float32, tf.pick_precision(device)]):
+        decoders[f"Hugging Face, {str(dtype)[6:]}"] = peers.hugging_face(config, device, dtype)
+    for kind in "float32", "int8":
+        decoders[f"CTranslate2, {kind}"] = peers.ctranslate(config, device, kind)
+    cases = {"1, greedy": (1, 1), "1, beam 4": (1, 4), "32, greedy": (32, 1), "32, beam 4": (32, 4)}
+    columns = [measure(decoders, *case, length=24) for case in cases.values()]
+    table(["tokens/s", *cases], [list(row) for row in zip(decoders, *columns, strict=True)])
+    loops = {"cached": ours, "uncached": partial(ours, search=tf.uncached_search)}
+    rows = [[f"{n} greedy", *measure(loops, n, beam=1, length=96)] for n in args.cached_batches]
+    table(["tokens/s, 96 tokens", *loops], rows)
+
+
+def command(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
+    def run(line: list[str], text: Path | str) -> tuple[float, float]:
+        """Seconds from start to exit, and peak megabytes."""
+        start = time.perf_counter()
+        with open(text, "rb") as stdin:
+            child = subprocess.Popen(
+                [sys.executable, *line], stdin=stdin, stdout=subprocess.DEVNULL
+            )
+            _, status, usage = os.wait4(child.pid, 0)
+        if status:
+            raise ValueError(f"{' '.join(line)} failed")
+        megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        return time.perf_counter() - start, megabytes
+
+    (scratch / "ten").write_bytes((args.text.read_bytes().rstrip(b"\n") + b"\n") * 10)
+    line = [str(ROOT / "translate.py"), "--model", args.model, "--device", args.device]
+    short = {"import torch": ["-c", "import torch"], "one sentence": [*line, "The house is big."]}
+    turns = [[run(job, os.devnull) for job in short.values()] for _ in range(args.rounds)]
+    results = dict(zip(short, zip(*turns, strict=True), strict=True))
+    results |= {
+        "the file": (run(line, args.text),),
+        "ten times that": (run(line, scratch / "ten"),),
+    }
+    rows = [
+        [name, summary([s for s, _ in values], 2), f"{max(mb for _, mb in values):.0f}"]
+        for name, values in results.items()
+    ]
+    table(["", "seconds", "peak MB"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    commands, options = parser.add_subparsers(required=True), {}
+    for function in steps, race, departures, decode, command:
+        options[function] = commands.add_parser(function.__name__, allow_abbrev=False)
+        options[function].add_argument("--device", default="auto", choices=train.CHOICES["device"])
+        options[function].set_defaults(function=function)
+    for function in steps, decode, command:
+        options[function].add_argument("--rounds", type=int, default=5, help="timings of each job")
+    for function, minutes in (race, 10), (departures, 2.5):
+        options[function].add_argument("--minutes", type=float, default=minutes, help="of each run")
+    options[steps].add_argument("--updates", type=int, default=15, help="in each timing")
+    options[decode].add_argument("--cached-batches", type=int, nargs="+", default=[1, 8])
+    options[command].add_argument("--model", required=True)
+    options[command].add_argument("--text", type=Path, required=True, help="one sentence a line")
+    args, flags = parser.parse_known_args()
+    if flags and args.function in (decode, command):
+        parser.error(f"unrecognized arguments: {' '.join(flags)}")
+    if args.function in (race, departures) and not train.sacrebleu:
+        raise ValueError('sacrebleu is missing: pip install ".[bench]"')
+    print(hardware(tf.pick_device(args.device)), flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        args.function(args, ["--preset", "tiny", "--device", args.device, *flags], Path(scratch))
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,180 @@
+"""Text as people paste it, and translate.py as a command."""
+
+import os
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import start
+
+import train
+import translate
+from translate import Translator
+
+ENGLISH, SPANISH = "The dog sees the red house.", "El perro ve la casa roja."
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    flags = ["--preset", "smoke", "--steps", "200", "--batch-tokens", "512", "--out", folder]
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": str(folder / "cache")}
+    child = start("train.py", *flags, env=offline)
+    assert child.communicate()[1] == b""
+    return folder / "model.pt"
+
+
+@pytest.fixture
+def echo(model):
+    """A translator whose "model" puts brackets around each sentence that it is given."""
+    translator = Translator.load(model)
+    translator.max_length = 100
+    translator.habits["en"] = train.habits(["So I told Tom.", "Did Tom say so?", "So it is."])
+    translator.translate_sentences = lambda sentences, **_: [f"<{s}>" for s in sentences]
+    return translator
+
+
+@pytest.mark.parametrize(
+    "text, expected",
+    [
+        ("One. Two!  Three?\nFour.", "<One.> <Two!>  <Three?>\n<Four.>"),
+        (
+            "Dr. Ray paid 3.50 today. So did I. Yes.",
+            "<Dr. Ray paid 3.50 today.> <So did I.> <Yes.>",
+        ),
+        ("J. Smith is in the U.S. now, e.g. here.", "<J. Smith is in the U.S. now, e.g. here.>"),
+        ('"Go!" he said. "Now." Wait... no.', '<"Go!" he said.> <"Now."> <Wait... no.>'),
+        ("你好。再见。", "<你好。><再见。>"),
+        ("  - One.\r\n2. Two.\t3", "  - <One.>\r\n2. <Two.>\t3"),
+        ("See https://a.example/b?c=1. Fine 👍🏽", "<See.> https://a.example/b?c=1. <Fine.> 👍🏽"),
+        ("DID I SEE TOM? SO IT IS.", "<Did I see Tom?> <So it is.>"),
+        ("It’s a cafe\u0301.", "<It's a café.>"),
+        ("the house", "<The house.>"),
+    ],
+)
+def test_what_the_model_is_given(text, expected, echo):
+    assert echo.translate([text]) == [expected]
+
+
+def test_what_is_not_language_passes_through(echo):
+    texts = ["", "  ", "---", "42", "3.50", "🙂", "❤️", "https://a.example/B_(c)", "me@a.example"]
+    assert echo.translate(texts) == texts
+
+
+def test_nothing_is_dropped_and_no_part_is_past_the_models_length(echo):
+    rng, echo.max_length = random.Random(0), 12
+    bits = [*"ab .,!?\n\"'…。-5é🙂\u0301\u2028", " the ", "Dr. ", "www.a.b", "x" * 30, "日本語"]
+    texts = ["".join(rng.choices(bits, k=rng.randrange(60))) for _ in range(300)]
+    for text in [*texts, "a" * 10_000, "a, " * 3000]:
+        parts = list(echo.split(text, echo.habits["en"]))
+        assert "".join(part for part, _ in parts) == text
+        assert all(len(echo.encode(part)) <= 12 for part, is_language in parts if is_language)
+    assert len(echo.translate(texts)) == 300
+
+
+def test_a_long_sentence_is_cut_after_a_clause(echo):
+    echo.max_length = 12
+    text = "The dog sees the red house, the cat sees the old table."
+    assert echo.translate([text]) == ["<The dog sees the red house,> <The cat sees the old table.>"]
+
+
+def test_loops_are_cut_unless_the_source_has_them(echo):
+    echo.translate_sentences = lambda sentences, **_: ["No, no, no, no, no."] * len(sentences)
+    assert echo.translate(["No", "No, no, no."]) == ["No", "No, no, no, no, no."]
+
+
+def test_with_a_real_model(model):
+    texts = [f"{ENGLISH} {ENGLISH}", ENGLISH.upper(), ENGLISH[:-1].lower()]
+    assert Translator.load(model).translate(texts) == [
+        f"{SPANISH} {SPANISH}",
+        SPANISH,
+        SPANISH[:-1],
+    ]
+
+
+def test_the_model_cannot_add_a_line(model, monkeypatch):
+    translator = Translator.load(model)
+    ids = translator.tokenizer.encode("a\nb\r\u2028c").ids
+    monkeypatch.setattr(translate, "beam_search", lambda *_, **__: [ids])
+    assert translator.translate(["Hello."]) == ["a b c"]
+
+
+def test_n_lines_in_give_n_lines_of_utf8_out_in_any_locale(model):
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONIOENCODING": "ascii", "PYTHONUTF8": "0"}
+    child = start("translate.py", "--model", model, env=ascii_only)
+    out, err = child.communicate(f"\ufeff{ENGLISH}\r\n\n🙂\nThe girl sees the hat.".encode())
+    assert (out.decode().splitlines(), err) == ([SPANISH, "", "🙂", "La niña ve el sombrero."], b"")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a POSIX terminal")
+def test_a_terminal_is_answered_at_once_and_a_closed_pipe_is_no_traceback(model):
+    import pty
+    import select
+
+    keyboard, terminal = pty.openpty()
+    child = start("translate.py", "--model", model, stdin=terminal)
+    try:
+        os.write(keyboard, f"{ENGLISH}\n".encode())
+        assert select.select([child.stdout], [], [], 60)[0]
+        assert child.stdout.readline().decode() == SPANISH + "\n"
+        child.stdout.close()
+        os.write(keyboard, f"{ENGLISH}\n".encode())
+        assert child.wait(60) == 0 and child.stderr.read() == b""
+    finally:
+        child.kill()
+
+
+def test_a_pipe_is_read_in_bounded_batches():
+    Path("in").write_bytes(b"a few words\n" * 50_000)
+    with open("in", "rb") as stream:
+        sizes = [len(batch) for batch in translate.read_lines(stream)]
+    assert sum(sizes) == 50_000 and 100 < max(sizes) < 10_000
+
+
+@pytest.mark.parametrize(
+    "line, fault", [(b"x" * 10**7, "has over 100,000"), (b"caf\xe9", "is not UTF-8")], ids=[1, 2]
+)
+def test_a_bad_line_is_refused_after_the_good_ones_are_answered(line, fault):
+    Path("in").write_bytes(b"fine\n" + line)
+    with open("in", "rb") as stream:
+        batches = translate.read_lines(stream)
+        assert next(batches) == ["fine"] and stream.tell() < 10**6
+        with pytest.raises(ValueError, match=f"line 2 {fault}"):
+            next(batches)
+
+
+def test_the_newest_run_is_the_default_but_never_the_smoke_run(model, capsys):
+    with pytest.raises(ValueError, match="python train.py"):
+        translate.newest_model()
+    for age, name in enumerate(["smoke", "new", "old"]):
+        Path("runs", name).mkdir(parents=True)
+        os.utime(shutil.copy(model, Path("runs", name)), (1e9 - age, 1e9 - age))
+    assert translate.newest_model() == Path("runs/new/model.pt")
+    assert "new" in capsys.readouterr().err
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("sprung",)
+
+
+def test_a_wrong_model_or_language_gets_a_clear_message(model, run_main):
+    whole = model.read_bytes()
+    middle = len(whole) // 2
+    Path("cut.pt").write_bytes(whole[:middle])
+    Path("flipped.pt").write_bytes(whole[:middle] + bytes(999) + whole[middle + 999 :])
+    torch.save({"format": 1, "config": Trap()}, "trap.pt")
+    torch.save({"format": 2}, "future.pt")
+    for flags, message in [
+        (["missing.pt"], "no model at missing.pt"),
+        *(([name], "damaged") for name in ("cut.pt", "flipped.pt", "trap.pt")),
+        (["future.pt"], "newer version"),
+        ([model.with_name("resume.pt")], "use a run's model.pt"),
+        ([model, "--to", "fr"], "translates into es, not fr"),
+        ([model, "--beam", "0"], "from 1 to 100"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            run_main(translate, "Hello.", "--model", *flags)
+    assert not Path("sprung").exists()

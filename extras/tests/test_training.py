@@ -1,0 +1,170 @@
+"""train.py's data and flags."""
+
+import math
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import ROOT, make_corpus, read_log
+
+import train
+import transformer as tf
+import translate
+from translate import Translator
+
+PAIRS = [(f"house {n}", f"casa {n}") for n in range(100)]
+
+
+def load(data, *flags):
+    """The splits, the training pairs as the model will see them, and the other facts."""
+    settings = train.make_settings(train.parse_flags(["--data", data, *flags]))
+    splits, pairs, facts = train.load_corpus(settings)
+    batch = pairs.batch(torch.arange(len(pairs.lengths)), torch.device("cpu"))
+    tokenizer = translate.load_tokenizer(facts["tokenizer"])
+    text = [tokenizer.decode_batch(side.tolist()) for side in batch]
+    return splits, list(zip(*text, strict=True)), facts
+
+
+def test_the_default_corpus_loads_in_either_order():
+    name = make_corpus("Helsinki-NLP/opus-100", train=PAIRS, validation=[("a", "b")])
+    assert train.make_settings({}).data == name and train.make_settings({}).out == "runs/en-es"
+    assert load(name)[1] == PAIRS
+    assert load(name, "--source", "es", "--target", "en")[1] == [(b, a) for a, b in PAIRS]
+
+
+def test_a_corpus_from_the_hub_needs_no_network_once_it_is_cached(cache):
+    train.datasets.load_dataset(make_corpus("pairs", train=PAIRS), "en-es")
+    (cache / "pairs").rename(cache / "someone___pairs")  # where a download would have put it
+    shutil.rmtree("pairs")
+    assert load("someone/pairs")[1] == load("someone/pairs")[1] != []
+
+
+def test_bad_training_pairs_are_dropped_and_counted_but_held_out_ones_are_kept():
+    bad = [("long " * 200, "larga " * 200), ("a", "b " * 30), ("HELD out", "x"), ("tested", "y")]
+    validation = [("held out", "long " * 200), ("", "no source")]
+    data = make_corpus("data", train=PAIRS + bad, validation=validation, test=[("tested", "z")])
+    splits, pairs, facts = load(data)
+    assert pairs == PAIRS and len(splits["validation"]) == 2
+    assert facts["dropped"] == {"too long": 1, "mismatched in length": 1, "held out": 2}
+
+    rows = [{"en": a, "es": b} for a, b in [*PAIRS, (" ", "x"), ("x", None)]]
+    train.datasets.Dataset.from_dict({"translation": rows}).to_parquet("data/en-es/train.parquet")
+    assert load(data)[2]["dropped"] == {"empty": 2}
+
+
+def test_a_missing_validation_split_is_cut_from_training_and_stays_fixed():
+    data = make_corpus("data", train=PAIRS)
+    splits, pairs, _ = load(data)
+    held = [tuple(row.values()) for row in splits["validation"]["translation"]]
+    assert len(held) == 6 and sorted(held + pairs) == sorted(PAIRS)
+    assert list(load(data, "--seed", "1")[0]["validation"]) == list(splits["validation"])
+
+
+def test_the_cache_is_reused_but_never_when_stale(capsys):
+    def encodes(*flags):
+        capsys.readouterr()
+        return load("data", *flags)[1], "encoding" in capsys.readouterr().out
+
+    make_corpus("data", train=PAIRS, validation=[("a", "b")])
+    assert encodes() == (PAIRS, True) and encodes("--seed", "5") == (PAIRS, False)
+    assert encodes("--max-pairs", "7") == (PAIRS[:7], True)
+    for flags in ["--vocab-size", "300"], ["--max-length", "3"], ["--both-directions"]:
+        assert encodes(*flags)[1]
+    shutil.rmtree("data")
+    make_corpus("data", train=PAIRS[::-1], validation=[("a", "b")])
+    assert encodes() == (PAIRS[::-1], True)
+
+
+def test_a_run_goes_on_when_its_corpus_has_only_moved(fit):
+    fit("--steps", "2")
+    shutil.copytree(ROOT / "starter/toy", "moved")
+    assert "Resuming" in fit("--steps", "4", "--data", "moved")
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        (["--data", "Helsinki-NLP/opus-100"], "cannot reach the Hub(.|\n)*--data.*--preset smoke"),
+        (["--target", "fr"], "no pair en-fr; it has en-es\n.*--data.*--preset smoke"),
+        (["--data", "pairs.tsv"], 'extras/prepare.py "pairs.tsv" --source en --target es'),
+        (["--data", "."], 'extras/prepare.py "."'),
+        (["--heads", "3"], "--heads must divide"),
+        (["--target", "en"], "different languages"),
+        (["--max-length", "1"], "no training pair is left"),
+    ],
+)
+def test_mistakes_get_their_cause_and_a_way_out(flags, message, fit):
+    Path("pairs.tsv").touch()
+    Path("train.en").touch()
+    with pytest.raises(SystemExit, match=message):
+        fit(*flags)
+
+
+@pytest.mark.parametrize("flags", ["--steps 0", "--lr nan", "--dropout 1", "--hours 1 --steps 5"])
+def test_impossible_values_are_refused(flags, capsys):
+    with pytest.raises(SystemExit):
+        train.parse_flags(flags.split())
+    assert flags.split()[0] in capsys.readouterr().err
+
+
+def test_every_setting_has_a_flag(capsys):
+    with pytest.raises(SystemExit):
+        train.parse_flags(["--help"])
+    words = capsys.readouterr().out.replace(",", " ").split()
+    assert all("--" + f.name.replace("_", "-") in words for f in train.fields(train.Settings))
+
+
+def test_the_paper_preset_is_the_papers_recipe():
+    shrunk = dict(
+        preset="paper", data=str(ROOT / "starter/toy"), encoder_layers=1, decoder_layers=1
+    )
+    run = train.Run(train.make_settings(shrunk))
+    run.set_learning_rates()
+    (adam,), s = run.optimizers, train.make_settings({"preset": "paper"})
+    for group in adam.param_groups:
+        assert (group["betas"], group["eps"], group["weight_decay"]) == ((0.9, 0.98), 1e-9, 0)
+        assert group["lr"] == pytest.approx(512**-0.5 * 4000**-1.5)
+    assert (s.encoder_layers, s.decoder_layers, s.d_model, s.heads, s.d_ff) == (6, 6, 512, 8, 2048)
+    assert (s.dropout, s.pre_norm, s.batch_tokens * s.accumulate) == (0.1, False, 25_000)
+
+
+def test_one_model_learns_both_directions_and_each_is_scored(run_main):
+    flags = "--preset smoke --both-directions --steps 250 --batch-tokens 512 --eval-sentences 20"
+    run_main(train, *flags.split(), "--out", "run")
+    assert {row["direction"] for row in read_log(kind="validation")} == {"en-es", "es-en"}
+    translator = Translator.load("run")
+    english, spanish = "The dog sees the red house.", "El perro ve la casa roja."
+    assert translator.translate([english]) == translator.translate([english], to="ES") == [spanish]
+    assert translator.translate([spanish], to="en") == [english]
+
+
+def test_the_printed_score_is_sacrebleus_on_translate_pys_output(fit, run_main):
+    sacrebleu = pytest.importorskip("sacrebleu")
+    printed = fit("--steps", "100", "--dropout", "0.1", "--d-model", "32", "--lr", "0.02")
+    settings = train.make_settings({"preset": "smoke"})
+    english, spanish = zip(
+        *train.texts(train.load_splits(settings)[0]["test"], settings), strict=True
+    )
+    outputs = run_main(translate, "--model", "run", *english).splitlines()
+    bleu = sacrebleu.corpus_bleu(outputs, [spanish]).score
+    assert 1 < bleu < 99 and f"Test en-es: BLEU {bleu:.2f}" in printed and "nrefs:1" in printed
+
+
+def test_without_sacrebleu_the_lowest_validation_loss_is_kept(fit, monkeypatch):
+    monkeypatch.setattr(train, "sacrebleu", None)
+    assert "validation loss picks the best model" in fit("--steps", "10")
+    best = Path("run/model.pt").read_bytes()
+    fit("--steps", "12", "--lr", "5", "--warmup", "0.01")  # a rate that spoils the model
+    *_, before, after = (row["validation_loss"] for row in read_log(kind="validation"))
+    assert after > before and Path("run/model.pt").read_bytes() == best
+
+
+@pytest.mark.parametrize("precision", [torch.bfloat16, torch.float16])
+def test_mixed_precision_learns(precision, fit, monkeypatch):
+    scaler = torch.amp.GradScaler
+    monkeypatch.setattr(tf, "pick_precision", lambda device: precision)
+    monkeypatch.setattr(torch.amp, "GradScaler", lambda enabled: scaler("cpu", enabled=enabled))
+    fit("--steps", "25", "--batch-tokens", "64")
+    first, *_, last = (row["validation_loss"] for row in read_log(kind="validation"))
+    assert math.isfinite(last) and last < first - 1
