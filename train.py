@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import copy
+import functools
 import hashlib
 import inspect
 import io
@@ -17,8 +18,8 @@ import tempfile
 import time
 from array import array
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -153,8 +154,9 @@ def make_settings(flags: dict[str, Any]) -> Settings:
     preset = asked.preset or ("small" if tf.pick_device(asked.device).type == "cpu" else "base")
     if not asked.preset and Path(out, "resume.pt").exists():  # it may come from another device
         preset = load_file(Path(out, "resume.pt"))["settings"]["preset"]
-    budget = dict.fromkeys(BUDGETS, 0) if flags.keys() & BUDGETS else {}
-    s = Settings(**PRESETS[preset] | budget | flags | {"out": out, "preset": preset})
+    if flags.keys() & BUDGETS:
+        flags = dict.fromkeys(BUDGETS, 0) | flags
+    s = replace(Settings(**PRESETS[preset] | flags), out=out, preset=preset)
     if s.d_model % 2 or s.d_model % s.heads or s.heads % (s.kv_heads or 1):
         raise ValueError("2 and --heads must divide --d-model, and --kv-heads must divide --heads")
     if s.source == s.target:
@@ -259,7 +261,7 @@ def train_tokenizer(sentences: list[str], vocab_size: int) -> Tokenizer:
     return load_tokenizer(tokenizer.to_str())
 
 
-def habits(sentences: list[str]) -> dict[str, Any]:
+def habits(sentences: Sequence[str]) -> dict[str, Any]:
     """How one language's sentences are written, so that translate.py can make its input conform."""
     inner_words = Counter(re.findall(r"(?<=[\w,] )\w+", "\n".join(sentences)))
     usual = {word.lower(): word for word, _ in reversed(inner_words.most_common(30_000))}
@@ -275,16 +277,18 @@ def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) 
     """Train the tokenizer; then filter and encode the training pairs, a chunk at a time."""
     sample = [(plain(a), plain(b)) for a, b in texts(spread(splits["train"], 100_000), s)]
     tokenizer = train_tokenizer([text[:2000] for pair in sample for text in pair], s.vocab_size)
+    # No token crosses a space, so a word need be encoded only once. That is several times faster.
+    word_ids = functools.lru_cache(2**18)(lambda word: tokenizer.encode(word).ids)
     held = [pair for name in splits if name != "train" for pair in texts(splits[name], s)]
     held_out = [{plain(pair[side]).lower() for pair in held} for side in (0, 1)]
     dropped: Counter[str] = Counter()
     lengths, digest = array("i"), hashlib.sha256(str(held).encode())
     with open(folder / "ids.bin", "wb") as file:
         for chunk in chunks(splits["train"], s):
-            pairs, ids = [(plain(a), plain(b)) for a, b in chunk], array("i")
-            sides = [tokenizer.encode_batch_fast(side) for side in zip(*pairs, strict=True)]
-            for (a, b), a_row, b_row in zip(pairs, *sides, strict=True):
-                short, long = sorted([len(a_row) + 1, len(b_row) + 1])  # with EOS
+            ids = array("i")
+            for a, b in ((plain(a), plain(b)) for a, b in chunk):
+                a_ids, b_ids = ([t for word in x.split() for t in word_ids(word)] for x in (a, b))
+                short, long = sorted([len(a_ids) + 1, len(b_ids) + 1])  # with EOS
                 if not a or not b:
                     dropped["empty"] += 1
                 elif long > s.max_length:
@@ -294,8 +298,8 @@ def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) 
                 elif a.lower() in held_out[0] or (s.both_directions and b.lower() in held_out[1]):
                     dropped["held out"] += 1
                 else:  # each sentence starts with the tag that asks for the other one
-                    ids.extend([TO_TARGET, *a_row.ids, tf.EOS, TO_SOURCE, *b_row.ids, tf.EOS])
-                    lengths.extend([len(a_row) + 2, len(b_row) + 2])
+                    ids.extend([TO_TARGET, *a_ids, tf.EOS, TO_SOURCE, *b_ids, tf.EOS])
+                    lengths.extend([len(a_ids) + 2, len(b_ids) + 2])
             file.write(ids)
             digest.update(ids)
     if not lengths:
@@ -305,10 +309,10 @@ def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) 
         "dropped": dict(dropped),
         "digest": digest.hexdigest(),  # tells one corpus from another, wherever it is stored
         "tokenizer": tokenizer.to_str(),
-        "habits": {s.source: habits([a for a, _ in sample])},
+        "habits": dict(
+            zip([s.source, s.target], map(habits, zip(*sample, strict=True)), strict=True)
+        ),
     }
-    if s.both_directions:
-        facts["habits"] |= {s.target: habits([b for _, b in sample])}
     save(facts, folder / "facts.pt")
 
 
@@ -640,7 +644,7 @@ class Run:
         """Score some validation sentences, show a few, and keep the model if it is the best yet."""
         state, began, translator = self.state, time.monotonic(), self.translator(self.model)
         sample = spread(self.splits["validation"], self.settings.eval_sentences)
-        scores: Counter[str] = Counter()  # summed over the directions; higher is better
+        scores: Any = Counter()  # summed over the directions; higher is better
         for name, to, pairs in self.directions(sample):
             loss = self.validation_loss(translator, pairs, to)
             outputs, found = score(translator, pairs, to, beam=1)

@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice, zip_longest
 from pathlib import Path
+from typing import Any
 
 import pyarrow  # comes with datasets
 import pyarrow.parquet
@@ -75,7 +76,7 @@ def read_aligned(paths: list[Path], encoding: str) -> Iterator[Pair]:
         elif counts[0] == 1 and any("\r" in line.strip() and "\n" not in line for line in lines):
             raise ValueError(f"{paths[0]}: its lines end in a lone CR; save it with LF or CRLF")
         else:
-            yield lines
+            yield lines[0], lines[1]
     if unmatched:
         raise ValueError(
             f"{paths[0]} has {counts[0]:,} lines but {paths[1]} has {counts[1]:,}; "
@@ -85,7 +86,7 @@ def read_aligned(paths: list[Path], encoding: str) -> Iterator[Pair]:
 
 def read_rows(lines: Iterable[str], separator: str, *, strict: bool = True) -> Iterator[Row]:
     """The rows that are not blank. A TSV file has no quoting: its quotation marks are text."""
-    quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
     reader = csv.reader(
         lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict
     )

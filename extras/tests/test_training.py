@@ -53,6 +53,17 @@ def test_bad_training_pairs_are_dropped_and_counted_but_held_out_ones_are_kept()
     assert load(data)[2]["dropped"] == {"empty": 2}
 
 
+def test_training_sees_the_ids_that_translating_does():
+    odd = [("It’s  3.50,  isn't it? [EOS]", "¿Sí?\u00a0'e\u0301' 日本 -- \u0301x"), *PAIRS]
+    data = make_corpus("data", train=odd, validation=[("a", "b")])
+    run = train.Run(train.make_settings(dict(preset="smoke", data=data, both_directions=True)))
+    translator = run.translator(run.model)
+    for row, to, (a, b) in (0, "es", odd[0]), (len(odd), "en", odd[0][::-1]):
+        source, target = run.pairs.batch(torch.tensor([row]), torch.device("cpu"))
+        assert source.tolist() == [translator.encode(a, to)]
+        assert target.tolist() == [translator.encode(b)[1:]]
+
+
 def test_a_missing_validation_split_is_cut_from_training_and_stays_fixed():
     data = make_corpus("data", train=PAIRS)
     splits, pairs, _ = load(data)
