@@ -616,7 +616,8 @@ class Run:
         s, lengths = self.settings, self.pairs.lengths[:, 0]
         model = copy.deepcopy(model).to("cpu" if self.device.type == "mps" else self.device).eval()
         targets = [s.target, s.source] if s.both_directions else [s.target]
-        practised = int((lengths.bincount().cumsum(0) < 0.999 * len(lengths)).sum())
+        # Longer sentences than 99.9% of those in training are better translated in parts.
+        practised = max(24, int((lengths.bincount().cumsum(0) < 0.999 * len(lengths)).sum()))
         return Translator(model, self.tokenizer, s.source, targets, practised, self.facts["habits"])
 
     def directions(self, split: datasets.Dataset) -> Iterator[tuple[str, str, Texts]]:

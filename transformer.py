@@ -10,8 +10,8 @@ so far, which token comes next? The encoder reads the source once; the decoder g
           ENCODER                                DECODER    |
         +----------------+                     +------------+----------+
         | feed-forward   |---- memory ---+     | feed-forward          |
-    N x |       ^        |               |     |       ^               |
-        | self-attention |               +---->| cross-attention       | x N
+    6 x |       ^        |               |     |       ^               |
+        | self-attention |               +---->| cross-attention       | x 6
         +-------+--------+                     |       ^               |
                 ^                              | masked self-attention |
                 |                              +------------+----------+
@@ -32,13 +32,13 @@ Contents
 To copy a section, take the imports and token ids below, and the sections that its heading names.
 "§3.2" and "eq. 1" point into the paper. Where the code departs from the paper, it says why.
 
-Shapes
+Shapes (these letters are sizes, not the paper's matrices Q, K and V)
     B  sentences in a batch     D  model width              V  vocabulary size
     S  source length            H  query heads              K  beams per sentence
     T  target length            G  key/value heads          N  tokens in a batch, B * T
     L  either length            E  head width, D / H        Q, M  how many queries, keys
 
-Masks are boolean, and True means "may attend".
+Masks are boolean, and True means "may attend". Padding always goes on the right.
 """
 
 import math
@@ -60,7 +60,7 @@ PAD, BOS, EOS = 0, 1, 2
 # 1. Embeddings and positions (needs no other section)
 #
 # A token is a piece of a word, known by its number. A learned table turns each number into a
-# vector. Nothing that follows knows the order of those vectors, so "dog bites man" would equal
+# vector. Attention ignores the order of those vectors, so "dog bites man" would equal
 # "man bites dog": we have to write each token's position into its vector.
 # ==================================================================================================
 
@@ -74,7 +74,8 @@ def sinusoidal_positions(positions: Tensor, d_model: int) -> Tensor:
     """
     speeds = 10_000 ** (-torch.arange(0, d_model, 2, device=positions.device) / d_model)  # [D/2]
     angles = positions[:, None] * speeds  # [L, D/2]
-    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)  # sin, cos, sin, cos, ...
+    hands = torch.stack([angles.sin(), angles.cos()], dim=-1)  # [L, D/2, 2]
+    return hands.flatten(1)[:, :d_model]  # sin, cos, sin, cos, ...
 
 
 class TokenEmbedding(nn.Module):
@@ -82,15 +83,15 @@ class TokenEmbedding(nn.Module):
 
     def __init__(self, vocab_size: int, d_model: int, dropout: float = 0.0) -> None:
         super().__init__()
-        # Rows of length about 1 give scores of about 1, whatever the width.
+        # Entries of about 1 / sqrt(D) keep logits(), a sum of D products, near 1 at any width.
         self.table = nn.Parameter(torch.randn(vocab_size, d_model) / math.sqrt(d_model))  # [V, D]
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, tokens: Tensor, start: int = 0) -> Tensor:
-        """Embed tokens, the first of which stands at position `start`.  [B, L] -> [B, L, D]"""
+        """`start` is the first token's position: 0 until we meet the cache.  [B, L] -> [B, L, D]"""
         d_model = self.table.size(1)
         positions = torch.arange(start, start + tokens.size(1), device=tokens.device)
-        # Without the factor, the positions (entries of up to 1) would drown out the tokens.
+        # The factor brings the entries up to about 1, or the positions would drown them out.
         x = F.embedding(tokens, self.table) * math.sqrt(d_model)
         return self.dropout(x + sinusoidal_positions(positions, d_model).to(x.dtype))
 
@@ -132,8 +133,8 @@ def padding_mask(tokens: Tensor) -> Tensor:
 def causal_mask(tokens: Tensor, start: int = 0) -> Tensor:
     """Hide the future, so that a position cannot read the token that it must predict (§3.2.3).
 
-    query 0    1 0 0        `start` counts earlier tokens, which every query may see.
-    query 1    1 1 0        Filler comes after the real tokens, so this mask hides it too.
+    query 0    1 0 0        `start` counts earlier, cached tokens, which all may see.
+    query 1    1 1 0        Filler comes last, so this hides it from real tokens too.
     query 2    1 1 1        [B, T] -> [1, T, start + T]
     """
     positions = torch.arange(start + tokens.size(1), device=tokens.device)
@@ -144,11 +145,11 @@ def causal_mask(tokens: Tensor, start: int = 0) -> Tensor:
 # 3. Attention heads (needs 2)
 #
 # A head learns what to ask, what to offer and what to hand over. Here are three versions, each
-# mending a fault of the one before. The model uses the last. All are called alike:
+# mending a fault of the one before. The model uses the third. All are called alike:
 #
 #     layer(x)                       self-attention: x looks at x
 #     layer(x, mask=causal)          masked self-attention: x looks at its own past
-#     layer(x, memory, mask=padding) cross-attention: x looks at another sentence
+#     layer(x, memory, mask=padding) cross-attention: x looks at `memory`, the encoded source
 #
 # with x [B, Q, D], memory [B, M, D], a mask that broadcasts to [B, Q, M], and a result like x.
 # ==================================================================================================
@@ -168,7 +169,7 @@ class SingleHeadAttention(nn.Module):
     def forward(
         self, x: Tensor, memory: Tensor | None = None, *, mask: Tensor | None = None
     ) -> Tensor:
-        seen = x if memory is None else memory
+        seen = x if memory is None else memory  # x asks; `seen` supplies the keys and values
         answer, _ = attention(self.query(x), self.key(seen), self.value(seen), mask)  # [B, Q, E]
         return self.output(answer)
 
@@ -198,10 +199,11 @@ class KVCache:
     """The keys and values that one batch of translations has computed so far.
 
     The heads above project every token at every call. But a translation grows by one token at a
-    time, and the earlier ones cannot see the newcomer, so their keys and values never change.
-    Keep them, and a step has only one token to project. Old queries are never needed again.
+    time, and the causal mask hides the newcomer from the earlier ones, so their keys and values
+    never change. Keep them, and a step has one token to project. Old queries are not needed again.
 
     The caller owns the cache and passes it in, so one model can serve many translations at once.
+    Only decoding (section 6) does so: until then, you can read every `cache` as None.
     """
 
     def __init__(self) -> None:
@@ -286,7 +288,7 @@ class MultiHeadAttention(nn.Module):
     ) -> Tensor:
         query, key, value = self.project(x, memory, cache)
         mask = None if mask is None else mask.unsqueeze(-3)  # the same mask for every head
-        # This is attention() of section 2 as one fused operation, which never stores the weights.
+        # This is attention() of section 2 as one call, which most devices run as one fast kernel.
         answers = F.scaled_dot_product_attention(query, key, value, mask)  # [B, H, Q, E]
         return self.output(answers.transpose(1, 2).flatten(2))  # join the heads: [B, Q, D]
 
@@ -318,7 +320,7 @@ class Config:
     kv_heads: int = 0  # key/value heads; 0 gives every head its own
     encoder_layers: int = 6  # blocks in the encoder
     decoder_layers: int = 6  # blocks in the decoder
-    pre_norm: bool = True  # normalise before each sublayer, not after it as in the paper
+    pre_norm: bool = True  # where the layer norms stand: before each sublayer, or after it
     dropout: float = 0.1  # share of activations zeroed in training, against learning by heart
 
 
@@ -339,11 +341,11 @@ class FeedForward(nn.Module):
 
 
 class Residual(nn.Module):
-    """Wrap a sublayer in the paper's "Add & Norm" (§3.1) and its dropout (§5.4).
+    """Wrap a sublayer, attention or feed-forward, in "Add & Norm" (§3.1) and dropout (§5.4).
 
     Layer norm gives each token's vector mean 0 and variance 1, then a learned scale and shift.
     The paper normalises the sum. By default we normalise only the sublayer's input, which leaves
-    the straight road untouched and needs far less warm-up (Xiong et al. 2020).
+    the straight road untouched and makes the start of training stabler (Xiong et al. 2020).
     """
 
     def __init__(self, sublayer: MultiHeadAttention | FeedForward, config: Config) -> None:
@@ -370,7 +372,7 @@ class EncoderBlock(nn.Module):
         self.feed_forward = Residual(FeedForward(config.d_model, config.d_ff), config)
 
     def forward(self, x: Tensor, *, mask: Tensor, cache: KVCache | None = None) -> Tensor:
-        x = self.self_attention(x, mask=mask, cache=cache)
+        x = self.self_attention(x, mask=mask, cache=cache)  # a cache: only in a decoder-only model
         return self.feed_forward(x)
 
 
@@ -394,9 +396,9 @@ class DecoderBlock(nn.Module):
         cache: KVCache | None = None,
     ) -> Tensor:
         x = self.self_attention(x, mask=target_mask, cache=cache)
-        # In training this reshape changes nothing. Beam search (section 6) brings K translations
-        # of each source; as one row of queries, they share one copy of its keys and values.
-        queries = x.reshape(len(memory), -1, x.size(-1))  # [B * K, T, D] -> [B, K * T, D]
+        # On a first reading, `queries` is just x. Beam search (section 6) brings K translations of
+        # each source; joined into one row, they share one copy of that source's keys and values.
+        queries = x.unflatten(0, (len(memory), -1)).flatten(1, 2)  # [B * K, T, D] -> [B, K * T, D]
         x = self.cross_attention(queries, memory, mask=source_mask, cache=cache).view_as(x)
         return self.feed_forward(x)
 
@@ -499,13 +501,14 @@ class DecoderOnlyTransformer(nn.Module):
 def length_limits(source: Tensor) -> Tensor:
     """The most tokens that each translation may have, in case EOS never comes.  [B, S] -> [B]
 
-    The paper allows the source's length plus 50 (§6.1), which lets one word run on for 50 tokens.
+    The paper allows the source's length plus 50 (§6.1), too much for a one-word source.
+    We allow twice its length plus 10.
     """
     return 2 * (source != PAD).sum(dim=1) + 10
 
 
 def next_log_probs(model: Transformer, x: Tensor, length: int, limits: Tensor) -> Tensor:
-    """Log-probabilities of the token that follows `length` others, with -inf for what may not.
+    """Log-probabilities of the token that follows `length` others, with -inf for forbidden ones.
 
     x is the decoder's output, of which only the last position matters.  [B, T, D] -> [B, V]
     """
@@ -515,7 +518,7 @@ def next_log_probs(model: Transformer, x: Tensor, length: int, limits: Tensor) -
         log_probs[:, EOS] = -math.inf
     at_limit = limits <= length
     if at_limit.any():
-        log_probs[at_limit, EOS + 1 :] = -math.inf  # only EOS is left
+        log_probs[at_limit, EOS + 1 :] = -math.inf  # all after PAD, BOS, EOS: only EOS is left
     return log_probs
 
 
@@ -546,7 +549,8 @@ def greedy_search(model: Transformer, source: Tensor) -> list[list[int]]:
     token = source.new_full((len(source),), BOS)
     while len(sentences):
         x = model.decode(token[:, None], memory, source_mask, cache)  # [B, 1, D]
-        token = next_log_probs(model, x, cache.length - 1, limits[sentences]).argmax(dim=-1)
+        written = cache.length - 1  # BOS does not count
+        token = next_log_probs(model, x, written, limits[sentences]).argmax(dim=-1)  # [B]
         keep = (token != EOS).nonzero()[:, 0]
         if len(keep) < len(sentences):
             sentences, token = sentences[keep], token[keep]
@@ -561,7 +565,8 @@ def greedy_search(model: Transformer, source: Tensor) -> list[list[int]]:
 def length_penalty(length: Tensor | int, alpha: float) -> Tensor | float:
     """Every token lowers a sentence's log-probability, so short ones would win too often.
 
-    Dividing by this gives longer ones their due (§6.1, from Wu et al. 2016). 0 turns it off.
+    Log-probabilities are negative, so dividing by this lifts the longer ones (§6.1, from Wu et al.
+    2016). alpha is 0 for no help, or more.
     """
     return ((5 + length) / 6) ** alpha
 
@@ -580,18 +585,18 @@ def beam_search(
     results: list[list[int]] = [[] for _ in source]  # each sentence's best finished translation
     best = torch.full((len(source),), -math.inf, device=source.device)  # [B], their scores
     sentences = torch.arange(len(source), device=source.device)  # those still being searched
-    prefixes = source.new_full((len(source), 1), BOS)  # [B * K, T]; at first K is 1
-    scores = torch.zeros(len(source), 1, device=source.device)  # [B, K]
+    prefixes = source.new_full((len(source), 1), BOS)  # [B * K, T]: row b * K + k is beam k of b
+    scores = torch.zeros(len(source), 1, device=source.device)  # [B, K]; at first K is 1
     while len(sentences):
         # Extend every beam by every token, and keep the K best of each sentence's K * V candidates.
         x = model.decode(prefixes[:, -1:], memory, source_mask, cache)  # [B * K, 1, D]
-        beams, vocab_size = scores.size(1), model.config.vocab_size
-        log_probs = next_log_probs(model, x, cache.length - 1, limits.repeat_interleave(beams))
+        width, vocab_size = scores.size(1), model.config.vocab_size
+        log_probs = next_log_probs(model, x, cache.length - 1, limits.repeat_interleave(width))
         candidates = log_probs.add_(scores.view(-1, 1)).view(len(sentences), -1)  # [B, K * V]
         scores, choices = candidates.topk(min(beam, candidates.size(1)))  # [B, K], best first
-        tokens = choices % vocab_size
-        first_rows = beams * torch.arange(len(sentences), device=source.device)
-        parents = first_rows[:, None] + choices // vocab_size  # the rows of `prefixes` they extend
+        tokens = choices % vocab_size  # [B, K]
+        first_rows = width * torch.arange(len(sentences), device=source.device)
+        parents = first_rows[:, None] + choices // vocab_size  # [B, K], the rows that they extend
 
         # A candidate that ends in EOS is finished: record it if it is the best yet, and retire it.
         finished = scores.masked_fill(tokens != EOS, -math.inf)
@@ -642,6 +647,9 @@ class ChunkedLoss(torch.autograd.Function):
     times. But their gradient is simply (predicted - wanted) probabilities. So we take a few rows at
     a time, work out their loss and gradient together, and never hold all the scores.
 
+    An autograd.Function brings its own gradient: forward() leaves it in `ctx`, and backward() hands
+    it over. The second result is the loss without smoothing, for reporting.
+
         loss, unsmoothed = ChunkedLoss.apply(x [N, D], table [V, D], targets [N], smoothing)
     """
 
@@ -651,7 +659,7 @@ class ChunkedLoss(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         loss, unsmoothed = torch.zeros(2, device=x.device).unbind()
         x_grad, table_grad = torch.empty_like(x), torch.zeros_like(table)
-        size = 512 if x.is_cpu else 4096  # small enough for a CPU's cache; a GPU wants more work
+        size = 512 if x.is_cpu else 4096  # a CPU is faster on small pieces; a GPU wants more work
         for start in range(0, len(x), size):
             rows = slice(start, start + size)
             log_probs = (x[rows] @ table.T).log_softmax(dim=-1, dtype=torch.float32)  # [size, V]
@@ -660,10 +668,11 @@ class ChunkedLoss(torch.autograd.Function):
                 log_probs, targets[rows], ignore_index=PAD, reduction="sum"
             )
             true_token = targets[rows, None]  # [size, 1]
-            error = log_probs.exp_().sub_(smoothing / len(table))  # predicted - wanted
+            # Predicted - wanted: take the even share from every token, the rest from the true one.
+            error = log_probs.exp_().sub_(smoothing / len(table))
             error.scatter_(1, true_token, error.gather(1, true_token) - (1 - smoothing))
             real = true_token != PAD
-            x_grad[rows] = (error @ table) * real
+            x_grad[rows] = (error @ table) * real  # the chain rule, for scores = x @ table.T
             table_grad += error.T @ (x[rows] * real)
         ctx.save_for_backward(x_grad, table_grad)
         ctx.mark_non_differentiable(unsmoothed)
@@ -686,9 +695,9 @@ def noam_schedule(step: int, *, d_model: int, warmup_steps: int) -> float:
 def budget_schedule(progress: float, *, warmup: float, decay: float) -> float:
     """The share of the peak learning rate to use when `progress` (0 to 1) of the budget is spent.
 
-    Noam does not know when the run will end, so it ends with the weights still jittering, and the
-    paper averages checkpoints to calm them. We do know: rise during the first `warmup` of the
-    budget, hold, and fall to zero during the last `decay` of it.
+    The paper's schedule ends with the weights still jittering, so it averages checkpoints to calm
+    them (§6.1). We know how many hours or steps the run has: rise during the first `warmup` of that
+    budget, hold, and fall to zero during the last `decay` of it. Both shares must be above 0.
     """
     return max(0.0, min(progress / warmup, 1.0, (1 - progress) / decay))
 
@@ -696,8 +705,11 @@ def budget_schedule(progress: float, *, warmup: float, decay: float) -> float:
 def orthogonalize(x: Tensor) -> Tensor:
     """Keep the directions of some matrices, but give each direction a strength of about 1.
 
-    That is, push all singular values s toward 1, without the cost of an SVD: a Newton-Schulz step
-    maps every s to a*s + b*s^3 + c*s^5 by matrix products alone.  [matrices, rows, columns]
+    A matrix's gradient is dominated by a few directions, and the paper's optimizer, Adam, mostly
+    follows those. Moving as far along the faint ones learns more from each batch.
+
+    The strengths s are the singular values. We need not find them: a Newton-Schulz step maps every
+    s to a*s + b*s^3 + c*s^5 by matrix products alone.                  [matrices, rows, columns]
     """
     if x.size(1) > x.size(2):  # x @ x.mT is cheaper for a wide matrix
         return orthogonalize(x.mT).mT
@@ -710,12 +722,11 @@ def orthogonalize(x: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """Momentum, orthogonalized: an optimizer for the blocks' matrices (Jordan et al. 2024).
+    """Step along a running average of the gradient, orthogonalized (Jordan et al. 2024).
 
-    A matrix's gradient is dominated by a few directions, and the paper's Adam mostly follows those.
-    Muon moves as far along the faint ones, and learns more from each batch. Embeddings, biases and
-    norms stay with Adam. torch's own Muon always computes in bf16, which many CPUs only emulate;
-    this one follows autocast.
+    It is for the blocks' matrices; embeddings, biases and norms stay with Adam. torch's own Muon
+    always computes in 16 bits, which many CPUs only emulate. This one does so only if step() is
+    called inside torch.autocast.
     """
 
     def __init__(
@@ -738,12 +749,12 @@ class Muon(torch.optim.Optimizer):
                 if matrix not in self.state:
                     self.state[matrix]["average"] = torch.zeros_like(matrix)
                 average = self.state[matrix]["average"].lerp_(matrix.grad, 1 - group["momentum"])
-                direction = matrix.grad.lerp(average, group["momentum"])  # Nesterov's look-ahead
+                direction = matrix.grad.lerp(average, group["momentum"])  # a little more of the new
                 by_shape[matrix.shape].append((matrix, direction))
             for (rows, columns), pairs in by_shape.items():
                 matrices, directions = zip(*pairs, strict=True)
                 updates = orthogonalize(torch.stack(directions))
-                size = group["lr"] * math.sqrt(max(1, rows / columns))  # same change per output
+                size = group["lr"] * math.sqrt(max(1, rows / columns))  # each row moves about lr
                 for matrix, update in zip(matrices, updates, strict=True):
                     matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=size)
 
@@ -755,11 +766,11 @@ def bucket_width(length: int) -> int:
 
 
 def length_buckets(lengths: Tensor, *, batch_tokens: int, seed: int) -> list[Tensor]:
-    """Deal one epoch's pairs into batches of similar length, in random order (§5.1).
+    """Deal the sentence pairs into batches of similar length, in random order (§5.1).
 
     Random batches would be mostly filler. Here each pair goes to the bucket for its longer side,
     and a batch takes as many pairs from one bucket as fit into `batch_tokens`. So every batch costs
-    about the same, and there are few shapes, which matters where each new one is compiled (MPS).
+    about the same, and there are few shapes, which matters on Apple's GPUs: they compile each one.
 
     `lengths` [pairs, 2] holds source and target lengths; a batch is a tensor of indices into it.
     """
@@ -770,7 +781,7 @@ def length_buckets(lengths: Tensor, *, batch_tokens: int, seed: int) -> list[Ten
     for width in widths.unique().tolist():
         pairs = (widths == width).nonzero()[:, 0]
         pairs = pairs[torch.randperm(len(pairs), generator=generator, device="cpu")]
-        # Sorted within the bucket, a batch can often be cut narrower than the bucket's width.
+        # Sort by target, then source length (the shuffle breaks ties), for still less filler.
         pairs = pairs[(lengths[pairs, 1] * width + lengths[pairs, 0]).argsort(stable=True)]
         batches += pairs.split(max(1, batch_tokens // width))
     order = torch.randperm(len(batches), generator=generator, device="cpu")
@@ -778,7 +789,7 @@ def length_buckets(lengths: Tensor, *, batch_tokens: int, seed: int) -> list[Ten
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    """The named device, or the best there is: an NVIDIA GPU, else Apple's, else the CPU."""
+    """The named device, or the best there is: NVIDIA's GPU (cuda), Apple's (mps), or the CPU."""
     present = {
         "cuda": torch.cuda.is_available(),
         "mps": torch.backends.mps.is_available(),
@@ -787,7 +798,7 @@ def pick_device(name: str = "auto") -> torch.device:
     if name == "auto":
         name = next(kind for kind in present if present[kind])
     if not present.get(name):
-        raise ValueError(f"torch finds no {name} device on this machine; try --device auto")
+        raise ValueError(f"torch finds no {name} device here; choose from auto, cuda, mps and cpu")
     if name == "cuda":  # cuDNN's attention plans anew for every shape, and our shapes keep changing
         torch.backends.cuda.enable_cudnn_sdp(False)
     return torch.device(name)
@@ -795,7 +806,7 @@ def pick_device(name: str = "auto") -> torch.device:
 
 def pick_precision(device: torch.device) -> torch.dtype:
     """The type for matrix products: 16 bits where the hardware has them, as emulation is slow."""
-    if device.type == "cuda":  # fp16 has little range, so training in it needs a gradient scaler
+    if device.type == "cuda":  # small gradients vanish in fp16, so train.py scales the loss up
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float16
     if device.type == "cpu":

@@ -30,6 +30,7 @@ Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 MAX_LINE = 1_000_000  # characters
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ","}
 NOT_TEXT = re.compile("[\udc80-\udcff\0]")  # bytes that the encoding could not read
+QUOTED = re.compile(r'"(?:[^"]|"")*"')  # a cell as a spreadsheet quotes it
 # What a header may call a language, besides its code. Any other column is named with --columns.
 LANGUAGES = {
     "ar": "ara arabic",
@@ -147,7 +148,8 @@ def pick_columns(rows: list[Row], args: argparse.Namespace) -> list[int]:
         if not all(name.isdecimal() and 0 < int(name) <= len(first) for name in args.columns):
             raise ValueError(f"line {line}: found no columns {args.columns} in {first}")
         return [int(name) - 1 for name in args.columns]
-    if len({column_name(cell) for cell in first} & CODES.keys()) > 1:
+    named = {column_name(cell) for cell in first} & CODES.keys()
+    if len(named) > 1 or named & {column_name(args.source), column_name(args.target)}:
         raise ValueError(
             f"line {line}: the header {first} does not name {args.source} and {args.target}; "
             "use --source and --target, or --columns"
@@ -183,11 +185,21 @@ def read_table(path: Path, args: argparse.Namespace) -> Iterator[Pair]:
             raise ValueError("line 1: no row has text in two columns")
         (start, first), columns = rows[0], pick_columns(rows, args)
     is_header = header or all(column_name(first[column]) in CODES for column in columns)
+    sample = [
+        cells[c] for n, cells in samples[separator] if n >= start for c in columns if c < len(cells)
+    ]
+    all_quoted = len(sample) > 2 and all(QUOTED.fullmatch(cell) for cell in sample)
+
+    def text(cell: str) -> str:
+        """Quotation marks in a TSV file are text, unless only a spreadsheet can have put them."""
+        quoted = separator == "\t" and (all_quoted or '""' in cell) and QUOTED.fullmatch(cell)
+        return cell[1:-1].replace('""', '"') if quoted else cell
+
     for line, cells in read_rows(read_lines(path, args.encoding, ""), separator):
         if line < start or (is_header and cells == first):
             continue
         if len(cells) > max(columns) and not "".join(cells[len(first) :]).strip():
-            yield cells[columns[0]], cells[columns[1]]
+            yield text(cells[columns[0]]), text(cells[columns[1]])
         elif args.skip_ragged:
             yield separator.join(cells), ""  # counted with the pairs that lack a side
         else:

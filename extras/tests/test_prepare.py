@@ -84,6 +84,7 @@ def test_line_ends_encodings_and_flags(data, flags, convert):
         ('en,es\nHi,Hola\n"Go,Ve\nYes,Sí\n', "line 3: a quoted cell"),
         ("a\tb\tc\nd\te\tf\n", "line 1: 3 columns.*--columns 1 2"),
         ("en\tfr\nHi\tSalut\n", "line 1: the header.*does not name en and es"),
+        ("id,es\n1,Hola\n", "line 1: the header.*does not name en and es"),
         ("en\tes\tes\na\tb\tc\n", "line 1: a heading stands twice"),
         ("Yes, sir;Sí\nNo, sir;No\n", "line 1: more than one separator.*--separator"),
         ("one column\n", "no two columns"),
@@ -91,12 +92,23 @@ def test_line_ends_encodings_and_flags(data, flags, convert):
         ("en\tes\n", "no train pairs"),
         ("a\tb\n" + "x" * 2_000_000, "line 2: over 1,000,000"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_what_is_ambiguous_names_the_cause_and_the_line(data, message, convert):
     with pytest.raises(SystemExit, match=message):
         convert({"a.txt": data})
     assert not list(Path().glob("out/*"))
+
+
+@pytest.mark.parametrize(
+    "data, english",
+    [
+        ('"Say ""no""."\tx\n"Go."\t"y"\n', ['Say "no".', '"Go."']),
+        ('"en"\t"es"\n"Go."\t"y"\n', ["Go."]),
+    ],
+)
+def test_a_spreadsheets_own_quoting_of_a_tsv_is_undone(data, english, convert):
+    assert [a for a, _ in convert({"a.tsv": data})] == english
 
 
 def test_aligned_files_stay_in_step(convert):

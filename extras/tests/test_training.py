@@ -157,7 +157,7 @@ def test_the_printed_score_is_sacrebleus_on_translate_pys_output(fit, run_main):
     english, spanish = zip(
         *train.texts(train.load_splits(settings)[0]["test"], settings), strict=True
     )
-    outputs = run_main(translate, "--model", "run", *english).splitlines()
+    outputs = run_main(translate, "--model", "run", "--raw", *english).splitlines()
     bleu = sacrebleu.corpus_bleu(outputs, [spanish]).score
     assert 1 < bleu < 99 and f"Test en-es: BLEU {bleu:.2f}" in printed and "nrefs:1" in printed
 
