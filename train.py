@@ -18,7 +18,7 @@ import tempfile
 import time
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -157,8 +157,8 @@ def make_settings(flags: dict[str, Any]) -> Settings:
     if flags.keys() & BUDGETS:
         flags = dict.fromkeys(BUDGETS, 0) | flags
     s = replace(Settings(**PRESETS[preset] | flags), out=out, preset=preset)
-    if s.d_model % 2 or s.d_model % s.heads or s.heads % (s.kv_heads or 1):
-        raise ValueError("2 and --heads must divide --d-model, and --kv-heads must divide --heads")
+    if s.d_model % s.heads or s.heads % (s.kv_heads or 1):
+        raise ValueError("--heads must divide --d-model, and --kv-heads must divide --heads")
     if s.source == s.target:
         raise ValueError("--source and --target must name different languages")
     return s
@@ -186,7 +186,8 @@ def load_splits(s: Settings) -> tuple[dict[str, datasets.Dataset], str]:
         convert = f'python extras/prepare.py "{path}" --source {s.source} --target {s.target}'
         raise ValueError(f"convert {path} first, then use --data corpus:\n{convert} --out corpus")
     # For a folder, datasets reuses its cache even if the files have changed; so give it a new one.
-    files = sorted(f for f in path.rglob("*.*") if re.search("train|valid|test|READ", f.name))
+    not_data = re.compile(r"^\.|\.pt$|\.tmp$|^log\.jsonl$")  # a run may live beside its corpus
+    files = sorted(f for f in path.rglob("*") if f.is_file() and not not_data.search(f.name))
     stamp = str([(f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in files])
     cache = str(cache_folder(stamp)) if path.is_dir() else None
     for languages in sorted([(s.source, s.target), (s.target, s.source)]):  # OPUS has only "de-en"
@@ -261,7 +262,7 @@ def train_tokenizer(sentences: list[str], vocab_size: int) -> Tokenizer:
     return load_tokenizer(tokenizer.to_str())
 
 
-def habits(sentences: Sequence[str]) -> dict[str, Any]:
+def habits(sentences: list[str]) -> dict[str, Any]:
     """How one language's sentences are written, so that translate.py can make its input conform."""
     inner_words = Counter(re.findall(r"(?<=[\w,] )\w+", "\n".join(sentences)))
     usual = {word.lower(): word for word, _ in reversed(inner_words.most_common(30_000))}
@@ -304,14 +305,13 @@ def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) 
             digest.update(ids)
     if not lengths:
         raise ValueError(f"no training pair is left; dropped: {dict(dropped)}")
+    languages = enumerate([s.source, s.target])
     facts = {
         "lengths": torch.frombuffer(lengths, dtype=torch.int32).view(-1, 2),
         "dropped": dict(dropped),
         "digest": digest.hexdigest(),  # tells one corpus from another, wherever it is stored
         "tokenizer": tokenizer.to_str(),
-        "habits": dict(
-            zip([s.source, s.target], map(habits, zip(*sample, strict=True)), strict=True)
-        ),
+        "habits": {name: habits([pair[side] for pair in sample]) for side, name in languages},
     }
     save(facts, folder / "facts.pt")
 

@@ -43,7 +43,6 @@ DEPARTURES = {  # flags that undo each one
     "updates of 6,000 tokens": "--accumulate 4",
     "norm after each sublayer": "--no-pre-norm",
     "random output matrices": "--no-zero-init",
-    "dropout 0.1": "--dropout 0.1",
 }
 
 
@@ -227,8 +226,8 @@ def command(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
         "the file": (run(line, args.text),),
         "ten times that": (run(line, scratch / "ten"),),
     }
-    rows = [
-        [name, summary([s for s, _ in values], 2), f"{max(mb for _, mb in values):.0f}"]
+    rows = [  # a child's peak starts at ours, which is above that of the short jobs
+        [name, summary([s for s, _ in values], 2), "" if name in short else f"{values[0][1]:.0f}"]
         for name, values in results.items()
     ]
     table(["", "seconds", "peak MB"], rows)
@@ -245,7 +244,7 @@ def main() -> None:
         options[function].set_defaults(function=function)
     for function in steps, decode, command:
         options[function].add_argument("--rounds", type=int, default=5, help="timings of each job")
-    for function, minutes in (race, 10), (departures, 2.5):
+    for function, minutes in (race, 10), (departures, 1.25):
         options[function].add_argument("--minutes", type=float, default=minutes, help="of each run")
     options[steps].add_argument("--updates", type=int, default=15, help="in each timing")
     options[decode].add_argument("--cached-batches", type=int, nargs="+", default=[1, 8])

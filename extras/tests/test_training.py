@@ -1,5 +1,6 @@
 """train.py's data and flags."""
 
+import contextlib
 import math
 import shutil
 from pathlib import Path
@@ -85,6 +86,25 @@ def test_the_cache_is_reused_but_never_when_stale(capsys):
     shutil.rmtree("data")
     make_corpus("data", train=PAIRS[::-1], validation=[("a", "b")])
     assert encodes() == (PAIRS[::-1], True)
+
+
+def test_a_change_is_seen_whatever_the_data_files_are_called():
+    card = Path(make_corpus("data", train=PAIRS, validation=[("a", "b")]), "README.md")
+    card.write_text(card.read_text().replace("train.parquet", "0000.parquet"))
+    for name, pairs in ("first", PAIRS[:10]), ("second", PAIRS[10:20]):
+        Path(make_corpus(name, train=pairs), "en-es/train.parquet").replace("data/en-es/0000.parquet")
+        assert load("data")[1] == pairs
+
+
+def test_a_step_reads_no_number_from_the_device():
+    run = train.Run(train.make_settings({"preset": "smoke", "device": "cpu"}))
+    run.device, run.precision = torch.device("meta"), torch.float32  # it has no numbers to read
+    run.autocast, run.model = contextlib.nullcontext, run.model.to("meta")
+    run.totals, run.bad_steps = run.totals.to("meta"), run.bad_steps.to("meta")
+    run.optimizers = run.make_optimizers()
+    run.optimizers[0].param_groups[0]["fused"] = False
+    run.step()
+    assert run.state.steps == 1 and all(optimizer.state for optimizer in run.optimizers)
 
 
 def test_a_run_goes_on_when_its_corpus_has_only_moved(fit):
