@@ -14,7 +14,6 @@ import re
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from array import array
 from collections import Counter
@@ -31,17 +30,8 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from torch import Tensor
 
 import transformer as tf
-from translate import (
-    BEAM,
-    FORMAT,
-    MODEL_FACTS,
-    SPECIAL_TOKENS,
-    Translator,
-    load_file,
-    load_tokenizer,
-    plain,
-    run_command,
-)
+import translate
+from translate import Translator, load_file, load_tokenizer, plain
 
 try:
     import sacrebleu
@@ -65,6 +55,7 @@ class Settings(tf.Config):
     out: str = ""  # the run folder (default: runs/SOURCE-TARGET)
     preset: str = ""  # size and recipe (default: small on a CPU, base on a GPU)
     device: str = "auto"  # auto takes cuda, else mps, else cpu
+    wandb: bool = False  # send the log to Weights & Biases too
     # budget (give one)
     hours: float = 8  # hours of training
     minutes: float = 0  # minutes of training
@@ -98,8 +89,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     "tiny":  dict(vocab_size=4000, d_model=128, d_ff=512, heads=4, encoder_layers=3,
                   decoder_layers=2, dropout=0.0, batch_tokens=1536, accumulate=1, lr=6e-3,
                   muon_lr=0.015, decay=0.5),
-    "small": dict(vocab_size=8000, d_model=256, d_ff=768, heads=4, encoder_layers=3,
-                  decoder_layers=2, dropout=0.0, batch_tokens=1024, lr=4e-3, muon_lr=0.012),
+    "small": dict(vocab_size=8000, d_model=256, d_ff=1024, heads=4, encoder_layers=4,
+                  decoder_layers=3, dropout=0.0, batch_tokens=1536, accumulate=1, lr=4e-3,
+                  muon_lr=0.01),
     "base":  dict(vocab_size=16_000, d_model=384, d_ff=1536, heads=6, decoder_layers=3),
     "paper": dict(pre_norm=False, batch_tokens=5000, accumulate=5, optimizer="adam", clip=0.0,
                   noam_warmup=4000, weight_decay=0.0, zero_init=False),
@@ -175,7 +167,7 @@ def say(text: str, end: str = "\n") -> None:
 # ==================================================================================================
 
 Texts = list[tuple[str, str]]
-TO_TARGET, TO_SOURCE = map(SPECIAL_TOKENS.index, ["[TO TARGET]", "[TO SOURCE]"])
+TO_TARGET, TO_SOURCE = map(translate.SPECIAL_TOKENS.index, ["[TO TARGET]", "[TO SOURCE]"])
 CACHE_VERSION = 1  # raise it whenever the tokenizer, the filters or the cache's layout change
 
 
@@ -254,7 +246,7 @@ def train_tokenizer(sentences: list[str], vocab_size: int) -> Tokenizer:
     tokenizer.decoder = decoders.Sequence([decoders.ByteLevel(), decoders.Strip(" ", 1, 0)])
     trainer = trainers.BpeTrainer(
         vocab_size=vocab_size,
-        special_tokens=SPECIAL_TOKENS,
+        special_tokens=translate.SPECIAL_TOKENS,
         initial_alphabet=to_bytes.alphabet(),
         show_progress=False,
     )
@@ -303,6 +295,8 @@ def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) 
                     lengths.extend([len(a_ids) + 2, len(b_ids) + 2])
             file.write(ids)
             digest.update(ids)
+        file.flush()
+        os.fsync(file.fileno())
     if not lengths:
         raise ValueError(f"no training pair is left; dropped: {dict(dropped)}")
     languages = enumerate([s.source, s.target])
@@ -346,13 +340,11 @@ def load_corpus(s: Settings) -> tuple[dict[str, datasets.Dataset], Pairs, dict[s
     splits, stamp = load_splits(s)
     recipe = CACHE_VERSION, s.source, s.target, s.both_directions, s.vocab_size, s.max_length
     folder = cache_folder(f"{stamp} {recipe} {s.max_pairs}")
-    if not folder.exists():
-        say(f"Training a tokenizer and encoding {len(splits['train']):,} pairs (only once) ...")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as draft:  # whole, or not there at all
-            write_cache(splits, s, Path(draft))
-            if not folder.exists():  # another run may have been quicker
-                os.rename(draft, folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / ".lock"):  # another run may be encoding the same corpus
+        if not (folder / "facts.pt").exists():  # it is written last
+            say(f"Training a tokenizer and encoding {len(splits['train']):,} pairs (only once) ...")
+            write_cache(splits, s, folder)
     facts = torch.load(folder / "facts.pt", weights_only=True)
     lengths = facts.pop("lengths")
     ids = torch.from_file(str(folder / "ids.bin"), size=int(lengths.sum()), dtype=torch.int32)
@@ -413,9 +405,14 @@ class State:
     out_of_memory: list[int] = field(default_factory=list)  # the steps at which it happened
     log_size: int = 0
     finished: bool = False
+    id: str = field(default_factory=lambda: os.urandom(8).hex())  # the run's, at Weights & Biases
 
     def progress(self) -> float:
         return min(1.0, (getattr(self, self.unit) - self.start) / (self.end - self.start))
+
+    def evaluation_is_due(self) -> bool:
+        reached = (getattr(self, name) >= at for name, at in self.next_evaluation.items())
+        return all(reached) and self.progress() < 1  # the last one comes after the loop
 
     def set_budget(self, s: Settings) -> None:
         """A new budget starts the schedule again, from where the run stands."""
@@ -431,6 +428,8 @@ class State:
 
 class Run:
     """A model in training, with its data, its optimizers and its folder."""
+
+    patience = 4  # so many of any 100 steps may run out of memory
 
     def __init__(self, s: Settings) -> None:
         self.settings, self.folder, self.device = s, Path(s.out), tf.pick_device(s.device)
@@ -458,6 +457,8 @@ class Run:
         self.bad_steps = torch.zeros((), device=self.device)  # non-finite ones in a row
         self.at_start = self.at_log = self.at_save = copy.copy(self.state)
         self.figures = ""
+        self.signals: list[int] = []  # see catch_signals()
+        self.wandb: Any = None
 
     def open_folder(self) -> dict[str, Any]:
         """What resume.pt holds, if there is one, and if it is this run's."""
@@ -474,9 +475,13 @@ class Run:
 
     def make_model(self, config: tf.Config) -> tf.Transformer:
         model = tf.Transformer(config)
-        for name, parameter in model.named_parameters():
-            if self.settings.zero_init and ".output." in name:  # blocks begin by changing nothing,
-                torch.nn.init.zeros_(parameter)  # rather than by adding noise to be unlearned
+        if self.settings.zero_init:
+            for name, parameter in model.named_parameters():
+                if ".output." in name:  # blocks begin by changing nothing, not by adding noise
+                    torch.nn.init.zeros_(parameter)
+            # A token then meets its own row of the table unchanged, and predicts itself: the wider
+            # the model, the more firmly. A fainter table leaves less of that to unlearn.
+            model.embedding.table.data *= min(1, 128 / config.d_model)
         return model
 
     def make_optimizers(self) -> list[torch.optim.Optimizer]:
@@ -502,7 +507,7 @@ class Run:
             totals = self.backward([self.next_batch() for _ in range(s.accumulate)])
         except RuntimeError as error:
             recent = sum(step > state.steps - 100 for step in state.out_of_memory)
-            if recent >= 4 or not OUT_OF_MEMORY.search(str(error)):
+            if recent >= self.patience or not OUT_OF_MEMORY.search(str(error)):
                 raise
             state.out_of_memory.append(state.steps)
             say(f"Out of memory: skipped a batch ({len(state.out_of_memory)} so far)")
@@ -510,6 +515,9 @@ class Run:
             self.update(totals)
         self.model.zero_grad()
         state.steps += 1
+
+    def should_stop(self) -> bool:
+        return bool(self.signals)
 
     def set_learning_rates(self) -> None:
         s, step = self.settings, self.state.steps + 1
@@ -589,6 +597,11 @@ class Run:
             state.log_size = file.truncate(
                 size + len(line) if file.write(line) == len(line) else size
             )
+        if self.wandb:
+            if "samples" in figures:
+                figures["samples"] = self.wandb.Table(["source", "output"], figures["samples"])
+            panel = f"{kind} {figures.pop('direction', '')}".strip()
+            self.wandb.log(row | {f"{panel}/{name}": value for name, value in figures.items()})
 
     def report(self) -> None:
         """Show the progress bar; every 1% of the budget, or 30 seconds, log new figures."""
@@ -658,7 +671,7 @@ class Run:
         self.plan_evaluation(len(sample) * len(translator.targets), time.monotonic() - began)
         known = [name for name in scores if name in state.best]
         if [scores[name] for name in known] >= [state.best[name] for name in known]:
-            facts = {name: getattr(translator, name) for name in MODEL_FACTS}
+            facts = {name: getattr(translator, name) for name in translate.MODEL_FACTS}
             self.save("model.pt", tokenizer=self.facts["tokenizer"], **facts)
             state.best = dict(scores)
         if self.device.type == "mps":
@@ -678,10 +691,10 @@ class Run:
         split, best = "test" if "test" in self.splits else "validation", copy.deepcopy(self.model)
         best.load_state_dict(load_file(self.folder / "model.pt")["weights"])
         for name, to, pairs in self.directions(self.splits[split]) if sacrebleu else []:
-            _, found = score(self.translator(best), pairs, to, BEAM)
+            _, found = score(self.translator(best), pairs, to, translate.BEAM)
             self.log("final", direction=name, split=split, **found)
             say(f"{split.title()} {name}: BLEU {found['bleu']:.2f}, chrF {found['chrf']:.2f}")
-            say(f"    {len(pairs):,} sentences, beam {BEAM}, {found['signature']}")
+            say(f"    {len(pairs):,} sentences, beam {translate.BEAM}, {found['signature']}")
 
     # --- Saving ---
 
@@ -692,7 +705,7 @@ class Run:
         weights = {name: tensor.cpu() for name, tensor in self.model.state_dict().items()}
         settings = asdict(self.settings) | {"data": Path(self.settings.data).name, "out": ""}
         contents |= dict(config=asdict(self.model.config), settings=settings, weights=weights)
-        save({"format": FORMAT, **contents}, self.folder / name)
+        save({"format": translate.FORMAT, **contents}, self.folder / name)
 
     def checkpoint(self) -> None:
         self.at_save = copy.copy(self.state)
@@ -701,31 +714,34 @@ class Run:
         self.save("resume.pt", state=state, optimizers=optimizers, digest=digest)
 
 
-def train(run: Run, signals: list[int]) -> None:
-    """Step until the budget is spent, or a signal asks us to stop."""
+def train(run: Run) -> None:
+    """Step until the budget is spent, and now and then evaluate and save."""
     state = run.state
     run.rehearse()  # whatever can fail should fail now, not at three in the morning
     run.checkpoint()
     if not state.best:
         run.evaluate()
         run.checkpoint()
+
     zero = time.monotonic() - state.seconds  # this clock stands still while the machine sleeps
-    while state.progress() < 1 and not signals:
-        run.step()
+    while state.progress() < 1:
+        run.step()  # forward, loss, backward, update
         state.seconds = time.monotonic() - zero
+        stop = run.should_stop()
         run.report()
-        due = all(getattr(state, name) >= at for name, at in state.next_evaluation.items())
         try:
-            if due and state.progress() < 1:
+            if due := state.evaluation_is_due():
                 run.evaluate()
             if due or state.seconds - run.at_save.seconds > SAVE_EVERY:
                 run.checkpoint()
         except OSError as error:  # the disk may have room again next time
             say(f"warning: {error} Training goes on.")
+        if stop:
+            run.checkpoint()
+            say(f"Stopped at step {state.steps} and saved. The same command again goes on.")
+            sys.exit(128 + run.signals[0])
+
     run.checkpoint()
-    if signals:
-        say(f"Stopped at step {state.steps} and saved. The same command again goes on from here.")
-        sys.exit(128 + signals[0])
     signal.signal(signal.SIGINT, signal.default_int_handler)  # all is saved: Ctrl-C may just quit
     run.evaluate()
     run.test()
@@ -751,18 +767,27 @@ def announce(run: Run) -> None:
         say("Idle sleep is held off: plug in and leave the lid open.")
 
 
-def catch_signals() -> list[int]:
+def start_wandb(run: Run) -> None:
+    try:
+        import wandb
+
+        about: Any = {"config": asdict(run.settings), "name": run.folder.name, "id": run.state.id}
+        wandb.init(project="transformer-translator", resume="allow", **about)
+    except Exception as error:
+        raise ValueError(f'--wandb needs pip install ".[wandb]" and wandb login: {error}') from None
+    wandb.define_metric("*", step_metric="step")
+    run.wandb = wandb
+
+
+def catch_signals(signals: list[int]) -> None:
     """From now on Ctrl-C, `kill` and a closed terminal only add to this list. nohup still works."""
-    signals: list[int] = []
     for number in signal.Signals:
         hangup = number.name == "SIGHUP" and signal.getsignal(number) != signal.SIG_IGN
         if hangup or number.name in ("SIGINT", "SIGTERM", "SIGBREAK"):
             signal.signal(number, lambda number, _: signals.append(number))
-    return signals
 
 
-def command(kind: type[Run]) -> None:
-    s = make_settings(parse_flags())
+def command(s: Settings, kind: type[Run] = Run) -> None:
     if not sys.stderr.isatty():
         datasets.disable_progress_bars()
     Path(s.out).mkdir(parents=True, exist_ok=True)
@@ -773,7 +798,10 @@ def command(kind: type[Run]) -> None:
                 say(f"{s.out} has finished. To train it further, give it a larger budget.")
             else:
                 announce(run)
-                train(run, catch_signals())
+                if s.wandb:
+                    start_wandb(run)
+                catch_signals(run.signals)
+                train(run)
     except filelock.Timeout:
         raise ValueError(f"another trainer is using {s.out}; stop it or change --out") from None
     except RuntimeError as error:
@@ -785,7 +813,7 @@ def command(kind: type[Run]) -> None:
 
 
 def main(kind: type[Run] = Run) -> None:
-    run_command(lambda: command(kind))
+    translate.run_command(lambda: command(make_settings(parse_flags()), kind))
 
 
 if __name__ == "__main__":

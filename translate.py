@@ -25,6 +25,7 @@ from transformer import EOS, PAD, Config, Transformer, beam_search, greedy_searc
 
 FORMAT = 1  # of model.pt and resume.pt; docs/run-folder.md describes both
 MODEL_FACTS = "source", "targets", "max_length", "habits"  # saved as they are: see Translator
+STARTER = Path(__file__).parent / "starter" / "model.pt"
 BEAM = 4
 MAX_LINE = 100_000  # characters
 SPECIAL_TOKENS = ["[PAD]", "[BOS]", "[EOS]", "[TO TARGET]", "[TO SOURCE]"]  # ids 0 to 4
@@ -106,6 +107,9 @@ class Translator:
             raise ValueError(f"this model translates into {' and '.join(self.targets)}, not {to}")
         return 0 if to is None else languages.index(to.lower())
 
+    def reads(self, to: str | None) -> str:
+        return [self.source, *self.targets][self.direction(to)]
+
     def encode(self, sentence: str, to: str | None = None) -> list[int]:
         """The encoder's input. A model of both directions is first told which one is wanted."""
         tag = [EOS + 1 + self.direction(to)] if len(self.targets) > 1 else []
@@ -114,6 +118,11 @@ class Translator:
     def pad(self, rows: list[list[int]]) -> torch.Tensor:
         width, device = max(map(len, rows)), self.model.embedding.table.device
         return torch.tensor([row + [PAD] * (width - len(row)) for row in rows], device=device)
+
+    def search(self, source: torch.Tensor, beam: int) -> list[list[int]]:
+        if beam == 1:
+            return greedy_search(self.model, source)
+        return beam_search(self.model, source, beam=beam)
 
     def translate_sentences(
         self, sentences: Sequence[str], *, to: str | None = None, beam: int = BEAM
@@ -128,11 +137,7 @@ class Translator:
         while waiting:
             size = max(1, min(512, 8192 // len(ids[waiting[-1]])) // beam)  # bounds the memory
             batch, waiting[-size:] = waiting[-size:], []
-            source = self.pad([ids[i] for i in batch])
-            if beam == 1:
-                outputs = greedy_search(self.model, source)
-            else:
-                outputs = beam_search(self.model, source, beam=beam)
+            outputs = self.search(self.pad([ids[i] for i in batch]), beam)
             for i, output in zip(batch, outputs, strict=True):
                 results[i] = " ".join(self.tokenizer.decode(output).split())  # never a line break
         return results
@@ -145,7 +150,7 @@ class Translator:
             raise TypeError('translate takes a list of texts: translate(["..."])')
         if any(len(text) > MAX_LINE for text in texts):
             raise ValueError(f"a text has over {MAX_LINE:,} characters; split it into paragraphs")
-        habits = self.habits[[self.source, *self.targets][self.direction(to)]]
+        habits = self.habits[self.reads(to)]
         split = [list(self.split(text, habits)) for text in texts]
         pieces = [piece for parts in split for piece, is_language in parts if is_language]
         sentences = [conform(piece, **habits) for piece in pieces]
@@ -218,10 +223,9 @@ def read_lines(stream: BinaryIO) -> Iterator[list[str]]:
 
 def newest_model() -> Path:
     models = [path for path in Path("runs").glob("*/model.pt") if path.parent.name != "smoke"]
-    if not models:
-        raise ValueError("no model under runs/; name one with --model, or run `python train.py`")
-    path = max(models, key=os.path.getmtime)
-    print(f"Using {path}", file=sys.stderr)
+    path = max(models, key=os.path.getmtime, default=STARTER)
+    starter = "the starter model, for short everyday sentences; python train.py trains a better one"
+    print(f"Using {path if models else starter}", file=sys.stderr)
     return path
 
 
@@ -245,7 +249,7 @@ def command() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("text", nargs="*", help="what to translate (default: standard input)")
-    parser.add_argument("--model", help="a model.pt or run folder (default: newest under runs/)")
+    parser.add_argument("--model", help="a model.pt or run (default: the newest, or the starter)")
     parser.add_argument("--to", metavar="LANGUAGE", help="for a model of both directions")
     parser.add_argument("--beam", type=int, default=BEAM, help=f"1 is greedy (default: {BEAM})")
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "mps", "cuda"])

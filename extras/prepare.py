@@ -209,8 +209,8 @@ def read_table(path: Path, args: argparse.Namespace) -> Iterator[Pair]:
             )
 
 
-def write_split(pairs: Iterable[Pair], languages: Pair, path: Path) -> None:
-    """Write one split as Parquet, a chunk at a time, and show what went in."""
+def write_split(pairs: Iterable[Pair], languages: Pair, path: Path) -> str:
+    """Write one split as Parquet, a chunk at a time, and tell what went in."""
     name, counts, shown = path.stem, Counter[str](), list[Pair]()
 
     def rows() -> Iterator[dict[str, str]]:
@@ -232,9 +232,8 @@ def write_split(pairs: Iterable[Pair], languages: Pair, path: Path) -> None:
     if not counts["kept"]:
         raise ValueError(f"found no {name} pairs")
     skipped = f" ({counts['skipped']:,} incomplete rows skipped)" if counts["skipped"] else ""
-    print(f"{name}: {counts['kept']:,} pairs{skipped}")
-    for a, b in shown:
-        print(f"    {languages[0]}: {a[:100]!r}  {languages[1]}: {b[:100]!r}")
+    lines = (f"    {languages[0]}: {a[:100]!r}  {languages[1]}: {b[:100]!r}" for a, b in shown)
+    return "\n".join([f"{name}: {counts['kept']:,} pairs{skipped}", *lines])
 
 
 def write_corpus(splits: dict[str, Iterable[Pair]], languages: Pair, out: Path) -> None:
@@ -247,11 +246,13 @@ def write_corpus(splits: dict[str, Iterable[Pair]], languages: Pair, out: Path) 
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         draft = Path(scratch, config)
         draft.mkdir()
+        reports = []
         for name, pairs in splits.items():
-            write_split(pairs, languages, draft / f"{name}.parquet")
+            reports.append(write_split(pairs, languages, draft / f"{name}.parquet"))
             card += f"  - split: {name}\n    path: {config}/{name}.parquet\n"
         draft.rename(out / config)
     (out / "README.md").write_text(card + "---\n", encoding="utf-8")
+    print(*reports, sep="\n")  # last, so that a closed pipe (`| head`) cannot stop the work
 
 
 def find_splits(args: argparse.Namespace) -> dict[str, Iterable[Pair]]:

@@ -2,12 +2,14 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 import train
 from extras.prepare import write_corpus
+from translate import STARTER, Translator
 
 ROOT = Path(__file__).parents[2]
 # The smallest model that still has every part; its steps take a few milliseconds.
@@ -27,6 +29,7 @@ def offline_in_an_empty_folder(cache, tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
         monkeypatch.setattr(train.datasets.config, name, value)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setenv("WANDB_MODE", "offline")
 
 
 def start(script, *arguments, **options):
@@ -57,6 +60,11 @@ def fit(run_main):
     return lambda *flags: run_main(train, *SPECK, "--out", "run", *flags)
 
 
+@pytest.fixture
+def starter():
+    return Translator.load(STARTER, "cpu")
+
+
 def make_corpus(folder, languages=("en", "es"), **splits):
     write_corpus(splits, languages, Path(folder))
     return str(folder)
@@ -65,6 +73,16 @@ def make_corpus(folder, languages=("en", "es"), **splits):
 def read_log(folder="run", kind=None):
     lines = Path(folder, "log.jsonl").read_text(encoding="utf-8").splitlines()
     return [row for row in map(json.loads, lines) if kind in (None, row["kind"])]
+
+
+def wait_for_step(child, step):
+    deadline = time.monotonic() + 120
+    while time.monotonic() < deadline and child.poll() is None:
+        if Path("run/log.jsonl").exists() and any(row["step"] >= step for row in read_log()):
+            return
+        time.sleep(0.01)
+    child.kill()
+    pytest.fail(f"step {step} was not reached: {child.communicate()}")
 
 
 def contents(folder="run"):

@@ -4,13 +4,12 @@ import math
 import os
 import signal
 import sys
-import time
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
-from conftest import SPECK, contents, make_corpus, read_log, start
+from conftest import SPECK, contents, make_corpus, read_log, start, wait_for_step
 
 import train
 import transformer as tf
@@ -18,16 +17,6 @@ from translate import Translator, load_file
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 LONG = ["--steps", "300", "--dropout", "0.1", "--accumulate", "2"]
-
-
-def wait_for_step(child, step):
-    deadline = time.monotonic() + 120
-    while time.monotonic() < deadline and child.poll() is None:
-        if Path("run/log.jsonl").exists() and any(row["step"] >= step for row in read_log()):
-            return
-        time.sleep(0.01)
-    child.kill()
-    pytest.fail(f"step {step} was not reached: {child.communicate()}")
 
 
 def state(folder="run"):

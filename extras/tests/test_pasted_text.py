@@ -1,4 +1,4 @@
-"""Text as people paste it, and translate.py as a command."""
+"""Text as people paste it, and translate.py as a command, with the starter model."""
 
 import os
 import random
@@ -11,29 +11,18 @@ from conftest import start
 
 import train
 import translate
-from translate import Translator
+from translate import STARTER
 
-ENGLISH, SPANISH = "The dog sees the red house.", "El perro ve la casa roja."
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("model")
-    flags = ["--preset", "smoke", "--steps", "200", "--batch-tokens", "512", "--out", folder]
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": str(folder / "cache")}
-    child = start("train.py", *flags, env=offline)
-    assert child.communicate()[1] == b""
-    return folder / "model.pt"
+ENGLISH, SPANISH = "The house is big.", "La casa es grande."
 
 
 @pytest.fixture
-def echo(model):
+def echo(starter):
     """A translator whose "model" puts brackets around each sentence that it is given."""
-    translator = Translator.load(model)
-    translator.max_length = 100
-    translator.habits["en"] = train.habits(["So I told Tom.", "Did Tom say so?", "So it is."])
-    translator.translate_sentences = lambda sentences, **_: [f"<{s}>" for s in sentences]
-    return translator
+    starter.max_length = 100
+    starter.habits["en"] = train.habits(["So I told Tom.", "Did Tom say so?", "So it is."])
+    starter.translate_sentences = lambda sentences, **_: [f"<{s}>" for s in sentences]
+    return starter
 
 
 @pytest.mark.parametrize(
@@ -85,36 +74,57 @@ def test_loops_are_cut_unless_the_source_has_them(echo):
     assert echo.translate(["No", "No, no, no."]) == ["No", "No, no, no, no, no."]
 
 
-def test_with_a_real_model(model):
-    texts = [f"{ENGLISH} {ENGLISH}", ENGLISH.upper(), ENGLISH[:-1].lower()]
-    assert Translator.load(model).translate(texts) == [
-        f"{SPANISH} {SPANISH}",
-        SPANISH,
-        SPANISH[:-1],
-    ]
+def test_the_starter_still_opens_and_translates_as_it_did(starter):
+    """This file is the fixture of format 1: never replace it to make this test pass."""
+    pinned = {
+        ENGLISH: SPANISH,
+    }
+    assert starter.translate(list(pinned)) == list(pinned.values())
 
 
-def test_the_model_cannot_add_a_line(model, monkeypatch):
-    translator = Translator.load(model)
-    ids = translator.tokenizer.encode("a\nb\r\u2028c").ids
+@pytest.mark.parametrize(
+    "text, expected",
+    [
+        (f"{ENGLISH}  {ENGLISH}\n---", f"{SPANISH}  {SPANISH}\n---"),
+        (ENGLISH.upper(), SPANISH),
+        ("the house is big", SPANISH[:-1]),
+        (f"{ENGLISH} 🙂 https://a.example", f"{SPANISH} 🙂 https://a.example"),
+    ],
+)
+def test_pasted_text_with_the_real_model(text, expected, starter):
+    assert starter.translate([text]) == [expected]
+
+
+def test_other_spellings_translate_as_the_plain_one(starter):
+    assert len(set(starter.translate(["I'm in the café.", "I’m in the cafe\u0301."]))) == 1
+
+
+def test_one_word_in_gives_no_long_loop_out(starter):
+    words = ["no", "Hello", "the", "a", "cat", "very", "xqzt", "ha"]
+    assert all(1 <= len(output.split()) <= 4 for output in starter.translate(words))
+
+
+def test_the_model_cannot_add_a_line(starter, monkeypatch):
+    ids = starter.tokenizer.encode("a\nb\r\u2028c").ids
     monkeypatch.setattr(translate, "beam_search", lambda *_, **__: [ids])
-    assert translator.translate(["Hello."]) == ["a b c"]
+    assert starter.translate(["Hello."]) == ["a b c"]
 
 
-def test_n_lines_in_give_n_lines_of_utf8_out_in_any_locale(model):
+def test_n_lines_in_give_n_lines_of_utf8_out_in_any_locale():
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONIOENCODING": "ascii", "PYTHONUTF8": "0"}
-    child = start("translate.py", "--model", model, env=ascii_only)
-    out, err = child.communicate(f"\ufeff{ENGLISH}\r\n\n🙂\nThe girl sees the hat.".encode())
-    assert (out.decode().splitlines(), err) == ([SPANISH, "", "🙂", "La niña ve el sombrero."], b"")
+    child = start("translate.py", env=ascii_only)
+    out, err = child.communicate(f"\ufeff{ENGLISH}\r\n\n🙂\nThe girl is here.".encode())
+    assert out.decode().splitlines() == [SPANISH, "", "🙂", "La niña está aquí."]
+    assert len(err.splitlines()) == 1 and b"starter" in err and b"python train.py" in err
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a POSIX terminal")
-def test_a_terminal_is_answered_at_once_and_a_closed_pipe_is_no_traceback(model):
+def test_a_terminal_is_answered_at_once_and_a_closed_pipe_is_no_traceback():
     import pty
     import select
 
     keyboard, terminal = pty.openpty()
-    child = start("translate.py", "--model", model, stdin=terminal)
+    child = start("translate.py", "--model", STARTER, stdin=terminal)
     try:
         os.write(keyboard, f"{ENGLISH}\n".encode())
         assert select.select([child.stdout], [], [], 60)[0]
@@ -145,12 +155,11 @@ def test_a_bad_line_is_refused_after_the_good_ones_are_answered(line, fault):
             next(batches)
 
 
-def test_the_newest_run_is_the_default_but_never_the_smoke_run(model, capsys):
-    with pytest.raises(ValueError, match="python train.py"):
-        translate.newest_model()
+def test_the_newest_run_is_the_default_but_never_the_smoke_run(capsys):
+    assert translate.newest_model() == STARTER
     for age, name in enumerate(["smoke", "new", "old"]):
         Path("runs", name).mkdir(parents=True)
-        os.utime(shutil.copy(model, Path("runs", name)), (1e9 - age, 1e9 - age))
+        os.utime(shutil.copy(STARTER, Path("runs", name)), (1e9 - age, 1e9 - age))
     assert translate.newest_model() == Path("runs/new/model.pt")
     assert "new" in capsys.readouterr().err
 
@@ -160,20 +169,21 @@ class Trap:
         return os.mkdir, ("sprung",)
 
 
-def test_a_wrong_model_or_language_gets_a_clear_message(model, run_main):
-    whole = model.read_bytes()
+def test_a_wrong_model_or_language_gets_a_clear_message(run_main):
+    whole = STARTER.read_bytes()
     middle = len(whole) // 2
     Path("cut.pt").write_bytes(whole[:middle])
     Path("flipped.pt").write_bytes(whole[:middle] + bytes(999) + whole[middle + 999 :])
     torch.save({"format": 1, "config": Trap()}, "trap.pt")
+    torch.save({"format": 1, "state": {}}, "resume.pt")
     torch.save({"format": 2}, "future.pt")
     for flags, message in [
         (["missing.pt"], "no model at missing.pt"),
         *(([name], "damaged") for name in ("cut.pt", "flipped.pt", "trap.pt")),
         (["future.pt"], "newer version"),
-        ([model.with_name("resume.pt")], "use a run's model.pt"),
-        ([model, "--to", "fr"], "translates into es, not fr"),
-        ([model, "--beam", "0"], "from 1 to 100"),
+        (["resume.pt"], "use a run's model.pt"),
+        ([STARTER, "--to", "fr"], "translates into es, not fr"),
+        ([STARTER, "--beam", "0"], "from 1 to 100"),
     ]:
         with pytest.raises(SystemExit, match=message):
             run_main(translate, "Hello.", "--model", *flags)

@@ -3,11 +3,12 @@
 import csv
 import io
 from pathlib import Path
+from unittest import mock
 
 import pyarrow.parquet
 import pytest
 
-from extras import prepare
+from extras import prepare, vary_names
 
 PAIRS = [
     ("Hello, world; hello.", "Hola, mundo; hola."),
@@ -142,3 +143,22 @@ def test_it_shows_what_it_read_and_overwrites_nothing(run_main):
     assert "train: 5 pairs" in printed and "es: 'Hola, mundo; hola.'" in printed
     with pytest.raises(SystemExit, match="out is not empty"):
         run_main(prepare, "a.tsv", "--out", "out")
+
+
+def test_a_closed_pipe_still_leaves_the_whole_corpus():
+    with mock.patch("builtins.print", side_effect=BrokenPipeError), pytest.raises(BrokenPipeError):
+        prepare.write_corpus({"train": PAIRS, "test": PAIRS}, ("en", "es"), Path("out"))
+    assert Path("out/README.md").exists() and Path("out/en-es/test.parquet").exists()
+
+
+def test_names_are_varied_alike_on_both_sides_and_in_training_only(run_main):
+    Path("in").mkdir()
+    files = {"train.en": "Tom sings\nTomorrow\nTom left\n", "test.en": "Tom sings\n"}
+    for name, text in (files | {"train.es": "Tom canta\nMañana\nSe fue\n"}).items():
+        Path("in", name).write_bytes(text.encode() * 20)
+    run_main(vary_names, "in", "out", "Tom")
+    en, es = (Path("out/train." + x).read_text("utf-8").splitlines() for x in ("en", "es"))
+    names = [line.removesuffix(" sings") for line in en[::3]]
+    assert names == [line.removesuffix(" canta") for line in es[::3]] and len(set(names)) > 3
+    assert set(en[1::3] + en[2::3]) == {"Tomorrow", "Tom left"}
+    assert Path("out/test.en").read_bytes() == Path("in/test.en").read_bytes()

@@ -92,7 +92,9 @@ def test_a_change_is_seen_whatever_the_data_files_are_called():
     card = Path(make_corpus("data", train=PAIRS, validation=[("a", "b")]), "README.md")
     card.write_text(card.read_text().replace("train.parquet", "0000.parquet"))
     for name, pairs in ("first", PAIRS[:10]), ("second", PAIRS[10:20]):
-        Path(make_corpus(name, train=pairs), "en-es/train.parquet").replace("data/en-es/0000.parquet")
+        Path(make_corpus(name, train=pairs), "en-es/train.parquet").replace(
+            "data/en-es/0000.parquet"
+        )
         assert load("data")[1] == pairs
 
 

@@ -1,0 +1,120 @@
+"""train.py on several GPUs or machines. It takes the same flags and writes the same run folder.
+
+    torchrun --standalone --nproc-per-node 4 extras/distributed.py --hours 2
+
+Every process holds the whole model and deals the same batches, but works on only its share of each
+update's. DistributedDataParallel averages their gradients, so all make the same update. The first
+process, the leader, alone evaluates, prints and saves.
+"""
+
+import contextlib
+import math
+import os
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+import train
+import transformer as tf
+from translate import run_command
+
+
+def from_leader(value: Any) -> Any:
+    """Every process must call this; all get the leader's value."""
+    box = [value]
+    dist.broadcast_object_list(box, device=torch.device("cpu"))
+    return box[0]
+
+
+class Loss(nn.Module):
+    """DistributedDataParallel must see all the work in one forward(), so here is one."""
+
+    def __init__(self, run: train.Run) -> None:
+        super().__init__()
+        self.model, self.loss = run.model, run.loss
+
+    def forward(self, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        return self.loss(self.model, source, target)
+
+
+class Worker(train.Run):
+    patience = 0  # one process cannot skip a step alone: the others would wait for it for ever
+
+    def __init__(self, s: train.Settings) -> None:
+        self.rank, self.processes = dist.get_rank(), dist.get_world_size()
+        super().__init__(s)
+        if self.facts["digest"] != from_leader(self.facts["digest"]):
+            raise ValueError(f"this machine's copy of {s.data} differs from the first machine's")
+        self.parallel = nn.parallel.DistributedDataParallel(Loss(self))
+
+    def open_folder(self) -> dict[str, Any]:
+        return from_leader(super().open_folder())  # so machines need not share a disk
+
+    def backward(self, batches: list[Tensor]) -> Tensor:
+        torch.manual_seed(torch.initial_seed() + (self.rank << 52))  # each its own dropout
+        mine = batches[self.rank % len(batches) :: self.processes]
+        tokens = sum(int(self.pairs.lengths[rows, 1].sum()) for rows in batches)
+        totals = torch.zeros(2, device=self.device)
+        for rows in mine:  # gradients are exchanged once, during the last backward pass
+            with contextlib.nullcontext() if rows is mine[-1] else self.parallel.no_sync():
+                with self.autocast():
+                    losses = self.parallel(*self.pairs.batch(rows, self.device))
+                self.scaler.scale(losses[0] * self.processes / tokens).backward()  # sum, not mean
+            totals += torch.stack(losses).detach()
+        dist.all_reduce(totals)
+        return nn.functional.pad(totals, (0, 1), value=tokens)
+
+    def should_stop(self) -> bool:
+        """Clocks differ, and a signal may reach only one process. All must decide alike."""
+        news = torch.tensor([self.state.seconds, max(self.signals, default=0)], dtype=torch.float64)
+        dist.all_reduce(news, dist.ReduceOp.MAX)
+        self.state.seconds = news[0].item()
+        self.signals += [int(news[1])] if news[1] else []
+        return bool(news[1])
+
+    def evaluate(self) -> None:
+        state = self.state
+        try:
+            if self.rank == 0:
+                super().evaluate()
+        finally:  # even if the leader's disk is full
+            state.best, state.next_evaluation = from_leader((state.best, state.next_evaluation))
+
+    def test(self) -> None:
+        if self.rank == 0:
+            super().test()
+
+    def save(self, name: str, **contents: Any) -> None:
+        if self.rank == 0:
+            super().save(name, **contents)
+
+
+def main() -> None:
+    flags = train.parse_flags()
+    if "LOCAL_RANK" not in os.environ:
+        raise ValueError("start it with: torchrun --standalone --nproc-per-node N " + sys.argv[0])
+    cuda = tf.pick_device(flags.get("device", "auto")).type == "cuda"
+    if cuda:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("cpu:gloo,cuda:nccl" if cuda else "gloo")  # MPS has no backend
+    s = from_leader(train.make_settings(flags | {"device": "cuda" if cuda else "cpu"}))
+    processes = dist.get_world_size()
+    s = replace(s, accumulate=math.ceil(s.accumulate / processes) * processes)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        stack.callback(dist.destroy_process_group)
+        if dist.get_rank() > 0:
+            s = replace(s, out=scratch, wandb=False)
+            stack.enter_context(contextlib.redirect_stdout(open(os.devnull, "w", encoding="utf-8")))
+        train.say(f"{processes} processes share the {s.accumulate} batches of each update")
+        train.command(s, Worker)
+
+
+if __name__ == "__main__":
+    run_command(main)

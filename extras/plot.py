@@ -1,0 +1,230 @@
+"""Pictures of a model and of its training.
+
+python extras/plot.py attention --out attention.png "The red house."
+python extras/plot.py curves runs/en-es --out curves.png
+python extras/plot.py samples runs/en-es
+python extras/plot.py positions --out positions.png
+"""
+
+import argparse
+import json
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+import transformer as tf
+from extras.recording import Recording, record, spell
+from translate import Translator, newest_model, run_command
+
+try:
+    import matplotlib
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import NullFormatter
+except ImportError:
+    sys.exit('error: matplotlib is missing; pip install ".[plot]"')
+
+matplotlib.rcParams["text.parse_math"] = False  # "$5 or $6" is text
+KINDS = {  # its title, and what its rows and columns are
+    "cross": ("Cross-attention", "to write this token", "the decoder looks at"),
+    "encoder": ("Encoder self-attention", "this token", "looks at"),
+    "decoder": ("Decoder self-attention", "this input", "looks at"),
+}
+
+
+def labels(tokenizer: Tokenizer, ids: list[int]) -> tuple[list[str], Tensor]:
+    """Labels, and which tokens each covers [labels, tokens]: a character's bytes stay together."""
+    groups: list[list[int]] = []
+    for token in ids:
+        unfinished = groups and spell(tokenizer, groups[-1]).endswith("\ufffd") and token != tf.EOS
+        groups.append([*groups.pop(), token] if unfinished else [token])
+    texts = [spell(tokenizer, group) for group in groups]
+    marked = [  # "cas" "-ita"
+        "-" * (before[-1:].isalnum() and text[0].isalnum()) + (text.strip() or "␣")
+        for before, text in zip(["", *texts], texts, strict=False)
+    ]
+    return marked, torch.block_diag(*(torch.ones(1, len(group)) for group in groups))
+
+
+def attention_figure(
+    tokenizer: Tokenizer,
+    seen: Recording,
+    *,
+    kind: str = "cross",
+    layer: int | None = None,
+    heads: bool = False,
+) -> Figure:
+    """A layer's average over its heads; or each head, of one layer or all. Layers count from 1."""
+    weights, prefix = seen.attention[kind], [tf.BOS, *seen.target[:-1]]
+    if layer is not None and not 1 <= layer <= len(weights):
+        raise ValueError(f"--layer must be from 1 to {len(weights)} for this model")
+    if layer is None and not heads:
+        layer = seen.alignment_layer() + 1 if kind == "cross" else 1
+    layers = [layer] if layer else range(1, len(weights) + 1)
+    queries = {"cross": seen.target, "encoder": seen.source, "decoder": prefix}[kind]
+    rows, row_tokens = labels(tokenizer, queries)
+    columns, column_tokens = labels(tokenizer, prefix if kind == "decoder" else seen.source)
+    weights = (row_tokens / row_tokens.sum(dim=1, keepdim=True)) @ weights @ column_tokens.T
+    weights = weights if heads else weights.mean(dim=1, keepdim=True)
+
+    grid, cell = (len(layers), weights.size(1)), 0.24 if heads else 0.4  # inches
+    size = grid[1] * (cell * len(columns) + 0.2) + 2.2, grid[0] * (cell * len(rows) + 0.4) + 1.3
+    figure = Figure((max(size[0], 4.8), max(size[1], 3)), dpi=110, layout="compressed")
+    panels = figure.subplots(*grid, squeeze=False, sharex=True, sharey=True)
+    top = 1 if heads else float(weights[layers[0] - 1].max())
+    for number, line in zip(layers, panels, strict=True):
+        for head, panel in enumerate(line):
+            image = panel.imshow(weights[number - 1, head], cmap="Blues", vmin=0, vmax=top)
+            panel.set_xticks(range(len(columns)), columns, rotation=90 if heads else 45)
+            matplotlib.artist.setp(panel.get_xticklabels(), ha="right", rotation_mode="anchor")
+            panel.set_yticks(range(len(rows)), rows)
+            which = f"head {head + 1}" if heads else "average of its heads"
+            panel.set_title(f"layer {number}, {which}", fontsize=10)
+    figure.colorbar(image, ax=panels, label="attention weight", shrink=0.8, aspect=30)
+    title, row_name, column_name = KINDS[kind]
+    figure.suptitle(title, fontweight="bold")
+    figure.supylabel(row_name, fontsize=10)
+    figure.supxlabel(column_name, fontsize=10)
+    return figure
+
+
+def read_log(run: Path) -> list[dict[str, Any]]:
+    """A run's rows. A trainer may be in the middle of writing the last one."""
+    path, rows = run / "log.jsonl" if run.is_dir() else run, []
+    if not path.is_file():
+        raise ValueError(f"there is no log at {path}; name a run folder, such as runs/en-es")
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                rows.append(row := json.loads(line))
+                row["kind"], row["step"]
+            except (ValueError, KeyError, TypeError):
+                if line.strip() and (line.endswith("\n") or not rows):
+                    raise ValueError(f"line {number} of {path} is not from train.py") from None
+    if not rows:
+        raise ValueError(f"{path} is still empty")
+    return rows
+
+
+def curves_figure(runs: list[Path], x: str = "step") -> Figure:
+    figure = Figure((10, 6.5), dpi=100, layout="constrained")
+    loss, perplexity, rate, bleu = panels = figure.subplots(2, 2, sharex=True).flatten()
+
+    def draw(panel: Any, rows: list[dict[str, Any]], key: str, label: str, **style: Any) -> None:
+        if rows := [row for row in rows if key in row]:
+            xs = [row["seconds"] / 60 if x == "minutes" else row[x] for row in rows]
+            panel.plot(xs, [row[key] for row in rows], label=label, **style)
+
+    folders = [run.resolve().parent if run.is_file() else run.resolve() for run in runs]
+    alike = len({folder.name for folder in folders}) < len(runs)
+    for index, (run, folder) in enumerate(zip(runs, folders, strict=True)):
+        rows, name, color = read_log(run), str(run) if alike else folder.name, f"C{index}"
+        for panel, key in (loss, "loss"), (perplexity, "perplexity"), (rate, "lr"):
+            draw(panel, rows, key, name, color=color)
+        checks = [row for row in rows if row["kind"] == "validation"]
+        directions = dict.fromkeys(row["direction"] for row in checks)
+        for direction, marker in zip(directions, "o^", strict=False):
+            own = [row for row in checks if row["direction"] == direction]
+            own = [row | {"perplexity": math.exp(min(row["validation_loss"], 50))} for row in own]
+            style = dict(color=color, marker=marker, markersize=4, linestyle="--", linewidth=1)
+            draw(perplexity, own, "perplexity", f"{name}, validation {direction}", **style)
+            draw(bleu, own, "bleu", f"{name}, {direction}", **style)
+    titles = "Training loss (smoothed labels)", "Perplexity", "Learning rate", "Validation BLEU"
+    for panel, title in zip(panels, titles, strict=True):
+        panel.set_title(title)
+        panel.grid(alpha=0.3)
+        panel.spines[["top", "right"]].set_visible(False)
+        if panel.lines:
+            panel.legend(panel.lines, [line.get_label() for line in panel.lines], frameon=False)
+        else:
+            why = "needs sacrebleu in training" if panel is bleu else "no steps yet"
+            panel.text(0.5, 0.5, why, ha="center", transform=panel.transAxes)
+    perplexity.set_yscale("log")
+    perplexity.yaxis.set_major_formatter("{x:,.0f}")
+    perplexity.yaxis.set_minor_formatter(NullFormatter())
+    for panel in rate, bleu:
+        panel.set(xlabel=x, ylim=(0, None))
+    return figure
+
+
+def print_samples(run: Path) -> None:
+    """The fixed sentences, from the first evaluation to the last."""
+    history: dict[tuple[str, str], list[str]] = {}
+    for row in read_log(run):
+        for source, output in row.get("samples", []):
+            shown = repr(output if len(output) <= 80 else output[:79] + "…")
+            history.setdefault((row["direction"], source), []).append(f"{row['step']:>8}  {shown}")
+    for (direction, source), lines in history.items():
+        print(f"{'step':>8}  {source!r} ({direction})", *lines, "", sep="\n")
+
+
+def positions_figure() -> Figure:
+    figure = Figure((10, 6.5), dpi=100, layout="constrained")
+    panels = figure.subplot_mosaic("aa;bc")
+    waves = tf.sinusoidal_positions(torch.arange(40), d_model=128)
+    figure.colorbar(panels["a"].imshow(waves, cmap="RdBu", aspect="auto"), ax=panels["a"], pad=0.01)
+    panels["a"].set_title("Sinusoidal positions: fast clocks on the left, slow ones on the right")
+    panels["a"].set(xlabel="place in the vector", ylabel="position in the sentence")
+    source, target = "The red house [EOS] [PAD] [PAD]".split(), "[BOS] La casa roja .".split()
+    ids = torch.tensor([[5, 6, 7, tf.EOS, tf.PAD, tf.PAD]])
+    for panel, name, mask, keys in (
+        (panels["b"], "Padding", tf.padding_mask(ids)[0].expand(len(target), -1), source),
+        (panels["c"], "Causal", tf.causal_mask(ids[:, : len(target)])[0], target),
+    ):
+        panel.pcolormesh(mask, cmap="Blues", vmin=-0.1, vmax=1.4, edgecolors="white")
+        panel.set_xticks(torch.arange(len(keys)) + 0.5, keys)
+        panel.set_yticks(torch.arange(len(target)) + 0.5, target)
+        panel.set(title=f"{name} mask: dark may attend", xlabel="key", ylabel="query")
+        panel.invert_yaxis()
+    return figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_subparsers(dest="command", required=True).add_parser
+    attention = add("attention", help="where the model looks as it translates a sentence")
+    attention.add_argument("sentence")
+    attention.add_argument(
+        "--model", help="a model.pt or run (default: the newest, or the starter)"
+    )
+    attention.add_argument("--to", metavar="LANGUAGE", help="for a model of both directions")
+    attention.add_argument("--kind", choices=KINDS, default="cross", help="(default: cross)")
+    attention.add_argument("--layer", type=int, help="from 1 (default: the best aligned)")
+    attention.add_argument("--heads", action="store_true", help="a grid of all heads")
+    curves = add("curves", help="loss, perplexity, learning rate and BLEU")
+    curves.add_argument("runs", type=Path, nargs="+", metavar="RUN")
+    curves.add_argument("--x", choices=["step", "epochs", "minutes"], default="step")
+    add("samples", help="the fixed sentences at each evaluation").add_argument("run", type=Path)
+    positions = add("positions", help="the sinusoidal positions and the two masks")
+    for name, command in ("attention", attention), ("curves", curves), ("positions", positions):
+        command.add_argument(
+            "--out", type=Path, default=f"{name}.png", help=f"(default: {name}.png)"
+        )
+    args = parser.parse_args()
+
+    if args.command == "samples":
+        return print_samples(args.run)
+    if args.command == "attention":
+        translator = Translator.load(args.model or newest_model(), "cpu")
+        seen = record(translator, args.sentence, args.to)
+        if not seen.is_whole:
+            print(f"Drawing only the first part, {seen.sentence!r}", file=sys.stderr)
+        view = {"kind": args.kind, "layer": args.layer, "heads": args.heads}
+        figure = attention_figure(translator.tokenizer, seen, **view)
+    else:
+        figure = (
+            curves_figure(args.runs, args.x) if args.command == "curves" else positions_figure()
+        )
+    figure.savefig(args.out, format=args.out.suffix[1:] or "png", bbox_inches="tight")
+    print(f"Wrote {args.out}")
+
+
+if __name__ == "__main__":
+    run_command(main)

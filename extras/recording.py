@@ -1,0 +1,71 @@
+"""Translate one sentence, and keep what the model did on the way. For explain, plot and demo."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer, decoders
+from torch import Tensor
+
+import transformer as tf
+from translate import BEAM, MAX_LINE, Translator, conform
+
+
+@dataclass
+class Recording:
+    sentence: str  # as the model was given it
+    is_whole: bool  # False if the text went on after this sentence
+    source: list[int]  # both end in EOS
+    target: list[int]
+    probabilities: Tensor  # [T, V], of the token at each place in the target
+    attention: dict[str, Tensor]  # "encoder", "decoder" and "cross": each [layers, H, Q, M]
+
+    def alignment_layer(self) -> int:
+        """The decoder layer whose cross-attention says most about which word became which.
+
+        In some layers every token looks at the same place, or everywhere. We want each to look at
+        one place, and each at another: the rows that differ most from their average.
+        """
+        weights = self.attention["cross"].mean(dim=1)  # [layers, T, S]
+        return int(weights.var(dim=1).sum(dim=1).argmax())
+
+
+@torch.inference_mode()
+def record(translator: Translator, text: str, to: str | None = None, beam: int = BEAM) -> Recording:
+    """Record the first piece that translate.py would cut from the text."""
+    if len(text) > MAX_LINE:
+        raise ValueError(f"the text has over {MAX_LINE:,} characters; give one sentence")
+    model, habits = translator.model, translator.habits[translator.reads(to)]
+    pieces = (piece for piece, is_language in translator.split(text, habits) if is_language)
+    if not (first := next(pieces, "")):
+        raise ValueError("there are no words to translate; give a sentence")
+    sentence = conform(first, **habits)
+    source = translator.pad([translator.encode(sentence, to)])
+    target = translator.pad([[*translator.search(source, beam)[0], tf.EOS]])
+
+    # Run the finished translation through again. A hook sees what each attention layer is called
+    # with, and asks it for the weights of that same call.
+    seen: dict[str, list[Tensor]] = {"encoder": [], "decoder": [], "cross": []}
+
+    def keep(kind: str, layer: tf.MultiHeadAttention, args: Any, kwargs: Any) -> None:
+        seen[kind].append(layer.weights(*args, mask=kwargs["mask"])[0].cpu())
+
+    hooks = []
+    for name, layer in model.named_modules():
+        if isinstance(layer, tf.MultiHeadAttention):
+            kind = "cross" if "cross" in name else name.split(".")[0]
+            hooks.append(layer.register_forward_pre_hook(partial(keep, kind), with_kwargs=True))
+    try:
+        probabilities = model(source, tf.shift_right(target))[0].softmax(dim=-1).cpu()
+    finally:
+        for hook in hooks:
+            hook.remove()
+    attention = {kind: torch.stack(layers) for kind, layers in seen.items()}
+    ids = source[0].tolist(), target[0].tolist()
+    return Recording(sentence, next(pieces, None) is None, *ids, probabilities, attention)
+
+
+def spell(tokenizer: Tokenizer, ids: list[int]) -> str:
+    """These tokens as text, spaces and all. Part of a character comes out as U+FFFD."""
+    return decoders.ByteLevel().decode([tokenizer.id_to_token(token) for token in ids])

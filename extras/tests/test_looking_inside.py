@@ -1,0 +1,147 @@
+"""explain.py and plot.py, on the starter model; and --wandb."""
+
+import importlib
+import json
+import math
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import ROOT, SPECK, read_log, start
+
+import transformer as tf
+from extras import explain
+from extras.recording import record, spell
+from translate import load_file
+
+
+@pytest.fixture
+def plot():
+    pytest.importorskip("matplotlib")
+    return importlib.import_module("extras.plot")
+
+
+def test_a_recording_is_of_the_real_translation_and_its_real_attention(starter):
+    seen = record(starter, "The house is big. I like it.")
+    assert not seen.is_whole and seen.sentence == "The house is big."
+    assert [starter.tokenizer.decode(seen.target)] == starter.translate([seen.sentence])
+    block, x = starter.model.encoder[0].self_attention, torch.tensor([seen.source])
+    expected = block.sublayer.weights(block.norm(starter.model.embedding(x)))
+    torch.testing.assert_close(seen.attention["encoder"][0], expected[0])
+    assert seen.attention["cross"].shape[2:] == (len(seen.target), len(seen.source))
+    assert not seen.attention["decoder"].triu(1).any()
+    assert not block.sublayer._forward_pre_hooks
+
+
+@pytest.mark.parametrize("text", ["", " --- ", "a" * 100_001], ids=range(3))
+def test_no_words_or_too_many_are_refused(text, starter):
+    with pytest.raises(ValueError, match="sentence"):
+        record(starter, text)
+
+
+def test_the_walk_through_shows_what_explain_prints(run_main):
+    printed = run_main(explain, "The red house is big.")
+    page = (ROOT / "docs/walk-through.md").read_text(encoding="utf-8")
+    shown = "".join(re.findall(r"```text\n(.*?)```", page, re.DOTALL))
+    rounded = [re.sub(r"[\d.]+%", "", text).split() for text in (shown, printed)]
+    assert rounded[0] == rounded[1]
+
+
+def test_explain_prints_no_control_characters(run_main):
+    printed = run_main(explain, "A \x1b[31m ñu 日本.")
+    assert printed.replace("\n", "").isprintable()
+
+
+def heatmap(figure):
+    panel = figure.axes[0]
+    ticks = panel.get_yticklabels(), panel.get_xticklabels()
+    return panel.images[0].get_array(), *([label.get_text() for label in axis] for axis in ticks)
+
+
+def test_the_default_heatmap_crosses_where_the_words_do(plot, starter):
+    figure = plot.attention_figure(starter.tokenizer, record(starter, "the red house"))
+    weights, rows, columns = heatmap(figure)
+    looks_at = {row: columns[line.argmax()] for row, line in zip(rows, weights, strict=True)}
+    assert (looks_at["casa"], looks_at["roja"]) == ("house", "red")
+
+
+def test_labels_keep_characters_whole_and_dollars_as_text(plot, starter, run_main):
+    ids = [*starter.tokenizer.encode("Dvořák ñ").ids, tf.EOS]
+    assert any("\ufffd" in spell(starter.tokenizer, [token]) for token in ids)
+    labels, tokens = plot.labels(starter.tokenizer, ids)
+    assert "".join(labels).replace("-", "").replace("␣", "") == "Dvořákñ[EOS]"
+    assert tokens.sum(dim=0).tolist() == [1] * len(ids)
+    figure = plot.Figure()
+    figure.suptitle(r"$\frac$")  # as mathematics, this would not draw
+    figure.savefig("dollars.png")
+
+
+def test_other_views(plot, starter, run_main):
+    seen, config = record(starter, "I see."), starter.model.config
+    grid = plot.attention_figure(starter.tokenizer, seen, kind="encoder", heads=True)
+    assert len(grid.axes) == config.encoder_layers * config.heads + 1  # and the colour bar
+    figure = plot.attention_figure(starter.tokenizer, seen, kind="decoder", layer=2)
+    weights, rows, columns = heatmap(figure)
+    assert rows == columns and rows[0] == "[BOS]"
+    assert weights.data == pytest.approx(seen.attention["decoder"][1].mean(dim=0).numpy())
+    with pytest.raises(SystemExit):
+        run_main(plot, "attention", "I see.", "--kind", "sideways")
+    with pytest.raises(ValueError, match="--layer must be from 1 to 2"):
+        run_main(plot, "attention", "I see.", "--layer", "3")
+    for command in ["attention", "I see."], ["positions"]:
+        run_main(plot, *command)
+        assert Path(f"{command[0]}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_curves_and_samples_of_a_run_that_was_resumed_and_is_still_training(plot, fit, run_main):
+    for steps in "3", "6":
+        fit("--both-directions", "--steps", steps)
+    rows, checks = read_log(kind="train"), read_log(kind="validation")
+    with open("run/log.jsonl", "a") as log:
+        log.write('{"kind": "tra')
+    loss, perplexity, rate, _ = plot.curves_figure([Path("run"), Path("run/log.jsonl")]).axes
+    assert len(loss.lines) == 2 and list(loss.lines[0].get_xdata()) == [1, 2, 3, 4, 5, 6]
+    assert list(rate.lines[0].get_ydata()) == [row["lr"] for row in rows]
+    back = [math.exp(row["validation_loss"]) for row in checks if row["direction"] == "es-en"]
+    assert "es-en" in perplexity.lines[2].get_label()
+    assert list(perplexity.lines[2].get_ydata()) == back
+    assert "Wrote curves.png" in run_main(plot, "curves", "run", "--x", "minutes")
+    source, output = checks[-1]["samples"][0]
+    table = run_main(plot, "samples", "run").split(repr(source))[1].split("\n\n")[0].splitlines()
+    assert table[1].split()[0] == "0" and table[-1].startswith(f"       6  '{output[:5]}")
+
+
+@pytest.mark.parametrize("text", ["", "step,loss\n", "[1]", '{"step": 1}\n'])
+def test_what_is_no_log_is_refused(text, plot):
+    Path("log.jsonl").write_text(text)
+    with pytest.raises(ValueError, match="log.jsonl is"):
+        plot.read_log(Path("."))
+
+
+@pytest.mark.parametrize("package, script", [("matplotlib", "plot"), ("gradio", "demo")])
+def test_a_missing_package_gets_its_install_command(package, script, monkeypatch):
+    monkeypatch.setitem(sys.modules, package, None)
+    monkeypatch.delitem(sys.modules, f"extras.{script}", raising=False)
+    with pytest.raises(SystemExit, match=rf'pip install ".\[{script}\]"'):
+        importlib.import_module(f"extras.{script}")
+
+
+def test_wandb_gets_the_figures_and_samples(fit, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match=r"pip install.*wandb"):
+        patch.setitem(sys.modules, "wandb", None)
+        fit("--wandb")
+    pytest.importorskip("wandb")
+    for name in "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR":
+        monkeypatch.setenv(name, str(Path.cwd()))
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    child = start("train.py", *SPECK, "--out", "run", "--steps", "3", "--wandb")
+    error = child.communicate()[1]
+    assert child.returncode == 0, error
+    (folder,) = Path("wandb").glob("offline-run-*")
+    assert folder.name.endswith(load_file(Path("run/resume.pt"))["state"]["id"])
+    sent = next(folder.glob("*.wandb")).read_bytes()
+    assert b"train/loss" in sent and repr(read_log(kind="train")[-1]["loss"]).encode() in sent
+    tables = [json.loads(path.read_bytes())["data"] for path in folder.rglob("*.table.json")]
+    assert read_log(kind="validation")[-1]["samples"] in tables
