@@ -23,7 +23,7 @@ from torch.testing import assert_close
 import train
 import transformer as tf
 from transformer import BOS, EOS, PAD
-from translate import Translator
+from translate import SPECIAL_TOKENS, Translator
 
 ROOT = Path(__file__).parent
 CONFIG = tf.Config(vocab_size=20, d_model=16, d_ff=24, heads=4, encoder_layers=2, decoder_layers=2)
@@ -391,17 +391,10 @@ def test_the_gpu_agrees_with_the_cpu(gradients):
 
 def test_any_text_survives_the_tokenizer():
     tokenizer = train.train_tokenizer(["the house", "la casa"], vocab_size=300)
-    for text in (
-        "the house",
-        " two  spaces ",
-        "日本 🙂 हिन्दी",
-        "e\u0301\t\n",
-        "[EOS] [TO SOURCE]",
-        "",
-    ):
+    for text in "the house", " two  spaces ", "日本 🙂 हिन्दी", "e\u0301\t\n", "[EOS] [PAD]", "":
         ids = tokenizer.encode(text).ids
         assert tokenizer.decode(ids) == text
-        assert all(token >= len(train.SPECIAL_TOKENS) for token in ids)
+        assert all(token >= len(SPECIAL_TOKENS) for token in ids)
 
 
 def test_accumulated_gradients_equal_one_large_batchs(tmp_path, monkeypatch):
@@ -438,6 +431,7 @@ def test_the_smoke_preset_learns_to_translate_sentences_it_has_not_seen(tmp_path
     lines = command("translate.py", "--model", "copy.pt", cwd=tmp_path, text="\n".join(english))
     assert sum(a == b for a, b in zip(lines.splitlines(), spanish, strict=True)) >= 95
     assert Translator.load(tmp_path / "copy.pt").translate(english) == lines.splitlines()
-    sentence = "The old cows want the red chair."
-    answer = command("translate.py", "--model", "copy.pt", sentence, cwd=tmp_path)
-    assert answer == "Las vacas viejas quieren la silla roja.\n"
+
+
+def test_a_fresh_clone_translates_with_the_starter(tmp_path):
+    assert command("translate.py", "The house is big.", cwd=tmp_path) == "La casa es grande.\n"

@@ -84,7 +84,7 @@ class Settings(tf.Config):
 # fmt: off
 PRESETS: dict[str, dict[str, Any]] = {
     "smoke": dict(vocab_size=500, d_model=64, d_ff=128, heads=2, encoder_layers=2, decoder_layers=2,
-                  dropout=0.0, batch_tokens=1024, accumulate=1, lr=6e-3, muon_lr=0.01, steps=600,
+                  dropout=0.0, batch_tokens=1024, accumulate=1, lr=6e-3, muon_lr=0.01, steps=300,
                   data=str(Path(__file__).parent / "starter" / "toy"), out="runs/smoke"),
     "tiny":  dict(vocab_size=4000, d_model=128, d_ff=512, heads=4, encoder_layers=3,
                   decoder_layers=2, dropout=0.0, batch_tokens=1536, accumulate=1, lr=6e-3,

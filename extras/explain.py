@@ -56,28 +56,28 @@ def show_masks(translator: Translator, seen: Recording) -> None:
 
 
 def show_shapes(translator: Translator, seen: Recording) -> None:
-    print("3. Shapes: [sentences, tokens, numbers for each token]\n")
+    print("3. Shapes: [sentences, tokens, numbers for each token], and [heads, queries, keys]\n")
     model, source, target = (
         translator.model,
         *(translator.pad([x]) for x in (seen.source, seen.target)),
     )
     rows = [["source ids", list(source.shape), ""]]
 
-    def note(name: str, x: Tensor, attention: Tensor | None = None) -> Tensor:
-        looks = "" if attention is None else f"[heads, queries, keys] = {list(attention.shape)}"
-        rows.append([name, list(x.shape), looks])
+    def note(name: str, x: Tensor, **kinds: str) -> Tensor:
+        looks = [f"{k}-attention {list(seen.attention[v].shape[1:])}" for k, v in kinds.items()]
+        rows.append([name, list(x.shape), ", ".join(looks)])
         return x
 
     x, source_mask = note("embedding + positions", model.embedding(source)), tf.padding_mask(source)
     for n, block in enumerate(model.encoder):
         x = block(x, mask=source_mask)
-        note(f"encoder block {n + 1}", x, seen.attention["encoder"][n])
+        note(f"encoder block {n + 1}", x, self="encoder")
     memory = note("memory", model.encoder_norm(x))
     prefix = note("decoder input ids", tf.shift_right(target))
     x = note("embedding + positions", model.embedding(prefix))
     for n, block in enumerate(model.decoder):
         x = block(x, memory, target_mask=tf.causal_mask(prefix), source_mask=source_mask)
-        note(f"decoder block {n + 1}", x, seen.attention["cross"][n])
+        note(f"decoder block {n + 1}", x, self="decoder", cross="cross")
     note("scores for the next token", model.embedding.logits(model.decoder_norm(x)))
     table(*rows)
 

@@ -72,24 +72,24 @@ def attention_figure(
     weights = (row_tokens / row_tokens.sum(dim=1, keepdim=True)) @ weights @ column_tokens.T
     weights = weights if heads else weights.mean(dim=1, keepdim=True)
 
-    grid, cell = (len(layers), weights.size(1)), 0.24 if heads else 0.4  # inches
+    grid, cell = (len(layers), weights.size(1)), 0.28 if heads else 0.4  # inches
     size = grid[1] * (cell * len(columns) + 0.2) + 2.2, grid[0] * (cell * len(rows) + 0.4) + 1.3
     figure = Figure((max(size[0], 4.8), max(size[1], 3)), dpi=110, layout="compressed")
     panels = figure.subplots(*grid, squeeze=False, sharex=True, sharey=True)
+    slant: Any = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    title, row_name, column_name = KINDS[kind]
     top = 1 if heads else float(weights[layers[0] - 1].max())
     for number, line in zip(layers, panels, strict=True):
         for head, panel in enumerate(line):
-            image = panel.imshow(weights[number - 1, head], cmap="Blues", vmin=0, vmax=top)
-            panel.set_xticks(range(len(columns)), columns, rotation=90 if heads else 45)
-            matplotlib.artist.setp(panel.get_xticklabels(), ha="right", rotation_mode="anchor")
+            image = panel.imshow(weights[number - 1, head].numpy(), cmap="Blues", vmin=0, vmax=top)
+            panel.set_xticks(range(len(columns)), columns, **slant)
             panel.set_yticks(range(len(rows)), rows)
             which = f"head {head + 1}" if heads else "average of its heads"
             panel.set_title(f"layer {number}, {which}", fontsize=10)
+            panel.set(xlabel=column_name, ylabel=row_name)
+            panel.label_outer()
     figure.colorbar(image, ax=panels, label="attention weight", shrink=0.8, aspect=30)
-    title, row_name, column_name = KINDS[kind]
     figure.suptitle(title, fontweight="bold")
-    figure.supylabel(row_name, fontsize=10)
-    figure.supxlabel(column_name, fontsize=10)
     return figure
 
 
@@ -101,8 +101,8 @@ def read_log(run: Path) -> list[dict[str, Any]]:
     with open(path, encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, 1):
             try:
-                rows.append(row := json.loads(line))
-                row["kind"], row["step"]
+                row = json.loads(line)
+                rows.append(row | {"kind": str(row["kind"]), "step": int(row["step"])})
             except (ValueError, KeyError, TypeError):
                 if line.strip() and (line.endswith("\n") or not rows):
                     raise ValueError(f"line {number} of {path} is not from train.py") from None
@@ -167,7 +167,9 @@ def positions_figure() -> Figure:
     figure = Figure((10, 6.5), dpi=100, layout="constrained")
     panels = figure.subplot_mosaic("aa;bc")
     waves = tf.sinusoidal_positions(torch.arange(40), d_model=128)
-    figure.colorbar(panels["a"].imshow(waves, cmap="RdBu", aspect="auto"), ax=panels["a"], pad=0.01)
+    figure.colorbar(
+        panels["a"].imshow(waves.numpy(), cmap="RdBu", aspect="auto"), ax=panels["a"], pad=0.01
+    )
     panels["a"].set_title("Sinusoidal positions: fast clocks on the left, slow ones on the right")
     panels["a"].set(xlabel="place in the vector", ylabel="position in the sentence")
     source, target = "The red house [EOS] [PAD] [PAD]".split(), "[BOS] La casa roja .".split()
@@ -176,7 +178,7 @@ def positions_figure() -> Figure:
         (panels["b"], "Padding", tf.padding_mask(ids)[0].expand(len(target), -1), source),
         (panels["c"], "Causal", tf.causal_mask(ids[:, : len(target)])[0], target),
     ):
-        panel.pcolormesh(mask, cmap="Blues", vmin=-0.1, vmax=1.4, edgecolors="white")
+        panel.pcolormesh(mask.numpy(), cmap="Blues", vmin=-0.1, vmax=1.4, edgecolors="white")
         panel.set_xticks(torch.arange(len(keys)) + 0.5, keys)
         panel.set_yticks(torch.arange(len(target)) + 0.5, target)
         panel.set(title=f"{name} mask: dark may attend", xlabel="key", ylabel="query")

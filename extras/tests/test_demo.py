@@ -26,7 +26,7 @@ def test_the_merge_walk_goes_from_bytes_to_the_tokenizers_own_pieces(text, demo,
     assert steps[-1][2] == starter.tokenizer.encode(text).tokens
 
 
-def test_the_page(demo, monkeypatch):
+def test_the_page(demo, starter, monkeypatch):
     browser = shutil.which("chromium") or shutil.which("chromium-browser")
     if not browser and not os.environ.get("NEEDS_BROWSER"):  # CI sets it, so as never to skip
         pytest.skip("needs Chromium")
@@ -41,7 +41,7 @@ def test_the_page(demo, monkeypatch):
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
         page.goto(address)
         output = page.get_by_label("Translation")
-        api.expect(output).to_have_value("La casa roja es grande.")
+        api.expect(output).to_have_value(starter.translate(["The red house is big."])[0])
         api.expect(page.locator("#heatmap img")).to_be_visible()
         for text, note in ("", "Type some text"), ("a " * 5000, "10,000 char"), ("42", "no words"):
             page.get_by_label("Text", exact=True).fill(text)

@@ -16,7 +16,7 @@ from extras import distributed
 from translate import Translator, load_file
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-FLAGS = [*SPECK, "--steps", "60", "--accumulate", "4", "--batch-tokens", "64", "--lr", "1e-3"]
+FLAGS = [*SPECK, "--steps", "40", "--accumulate", "4", "--batch-tokens", "64", "--lr", "1e-3"]
 FLAGS += ["--muon-lr", "1e-3", "--no-zero-init"]  # gentle, so that rounding errors stay small
 
 

@@ -64,7 +64,8 @@ def test_the_default_heatmap_crosses_where_the_words_do(plot, starter):
     figure = plot.attention_figure(starter.tokenizer, record(starter, "the red house"))
     weights, rows, columns = heatmap(figure)
     looks_at = {row: columns[line.argmax()] for row, line in zip(rows, weights, strict=True)}
-    assert (looks_at["casa"], looks_at["roja"]) == ("house", "red")
+    assert rows[:4] == ["La", "casa", "ro", "-ja"]
+    assert (looks_at["casa"], looks_at["ro"]) == ("house", "red")
 
 
 def test_labels_keep_characters_whole_and_dollars_as_text(plot, starter, run_main):

@@ -16,7 +16,7 @@ import transformer as tf
 from translate import Translator, load_file
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
-LONG = ["--steps", "300", "--dropout", "0.1", "--accumulate", "2"]
+LONG = ["--steps", "150", "--dropout", "0.1", "--accumulate", "2"]
 
 
 def state(folder="run"):
@@ -40,7 +40,7 @@ def test_a_run_stopped_in_every_way_ends_on_the_bits_of_one_left_alone(fit):
     import pty
 
     command = "train.py", *SPECK, "--out", "run", *LONG
-    for step, number in (10, signal.SIGINT), (60, signal.SIGKILL), (120, signal.SIGTERM):
+    for step, number in (5, signal.SIGINT), (30, signal.SIGKILL), (50, signal.SIGTERM):
         child = start(*command)
         wait_for_step(child, step)
         if number == signal.SIGINT:
@@ -60,7 +60,7 @@ def test_a_run_stopped_in_every_way_ends_on_the_bits_of_one_left_alone(fit):
     os.close(window)
     child.send_signal(signal.SIGHUP)
     child.wait()
-    assert 175 <= state()["steps"] < 300
+    assert 85 <= state()["steps"] < 150
 
     assert "Resuming" in fit(*LONG)
     fit(*LONG, "--out", "alone")

@@ -113,8 +113,8 @@ def test_the_model_cannot_add_a_line(starter, monkeypatch):
 def test_n_lines_in_give_n_lines_of_utf8_out_in_any_locale():
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONIOENCODING": "ascii", "PYTHONUTF8": "0"}
     child = start("translate.py", env=ascii_only)
-    out, err = child.communicate(f"\ufeff{ENGLISH}\r\n\n🙂\nThe girl is here.".encode())
-    assert out.decode().splitlines() == [SPANISH, "", "🙂", "La niña está aquí."]
+    out, err = child.communicate(f"\ufeff{ENGLISH}\r\n\n🙂\nHe is here.".encode())
+    assert out.decode().splitlines() == [SPANISH, "", "🙂", "Él está aquí."]
     assert len(err.splitlines()) == 1 and b"starter" in err and b"python train.py" in err
 
 

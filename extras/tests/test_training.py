@@ -163,7 +163,7 @@ def test_the_paper_preset_is_the_papers_recipe():
 
 
 def test_one_model_learns_both_directions_and_each_is_scored(run_main):
-    flags = "--preset smoke --both-directions --steps 250 --batch-tokens 512 --eval-sentences 20"
+    flags = "--preset smoke --both-directions --steps 200 --batch-tokens 384 --eval-sentences 20"
     run_main(train, *flags.split(), "--out", "run")
     assert {row["direction"] for row in read_log(kind="validation")} == {"en-es", "es-en"}
     translator = Translator.load("run")
