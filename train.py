@@ -11,6 +11,7 @@ import json
 import math
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -39,7 +40,7 @@ except ImportError:
     sacrebleu = None  # type: ignore[assignment]
 
 # ==================================================================================================
-# Settings
+# Settings. Then come the data and the training; to see the algorithm first, read Run.step().
 # ==================================================================================================
 
 
@@ -158,8 +159,9 @@ def make_settings(flags: dict[str, Any]) -> Settings:
 
 def say(text: str, end: str = "\n") -> None:
     """Print over the progress bar. A closed terminal must not stop us from saving."""
+    wipe = "\r" + " " * (shutil.get_terminal_size().columns - 1) + "\r"
     with contextlib.suppress(OSError):
-        print("\r\033[K" * sys.stdout.isatty() + text, end=end, flush=True)
+        print(wipe * sys.stdout.isatty() + text, end=end, flush=True)
 
 
 # ==================================================================================================
@@ -295,8 +297,6 @@ def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) 
                     lengths.extend([len(a_ids) + 2, len(b_ids) + 2])
             file.write(ids)
             digest.update(ids)
-        file.flush()
-        os.fsync(file.fileno())
     if not lengths:
         raise ValueError(f"no training pair is left; dropped: {dict(dropped)}")
     languages = enumerate([s.source, s.target])
@@ -588,15 +588,15 @@ class Run:
     # --- Watching it learn ---
 
     def log(self, kind: str, **figures: Any) -> None:
-        """Add a whole row to log.jsonl or none, in place of any rows from after the last save."""
+        """Add a row to log.jsonl, in place of what a crash or a full disk left at its end."""
         state, path = self.state, self.folder / "log.jsonl"
         row = dict(kind=kind, step=state.steps, epochs=state.epochs, seconds=state.seconds)
         line = (json.dumps(row | figures) + "\n").encode()
-        with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:  # a save will say
-            size = file.truncate(min(state.log_size, path.stat().st_size))
-            state.log_size = file.truncate(
-                size + len(line) if file.write(line) == len(line) else size
-            )
+        with contextlib.suppress(OSError):  # if the disk is full, the next save will say so
+            with open(path, "ab") as file:
+                size = file.truncate(min(state.log_size, path.stat().st_size))
+                file.write(line)
+            state.log_size = size + len(line)
         if self.wandb:
             if "samples" in figures:
                 figures["samples"] = self.wandb.Table(["source", "output"], figures["samples"])
@@ -616,11 +616,12 @@ class Run:
                 loss, ppl = loss / tokens, math.exp(min(unsmoothed / tokens, 50))
                 lr, speed = self.optimizers[-1].param_groups[0]["lr"], tokens / max(seconds, 1e-3)
                 self.log("train", loss=loss, perplexity=ppl, lr=lr, tokens_per_second=speed)
-                self.figures = f"loss {loss:.2f}  ppl {ppl:.1f}  lr {lr:.1e}  {speed:.0f} tokens/s"
+                self.figures = f"loss {loss:.2f}  ppl {ppl:.4g}  lr {lr:.1e}  {speed:.0f} tokens/s"
         left = (state.seconds - first.seconds) * (1 - done) / max(done - first.progress(), 1e-9)
         line = f"{self.figures}  {timedelta(seconds=round(min(left, 1e9)))} left"
         if sys.stdout.isatty():
-            say(f"[{'#' * int(10 * done):10}] {done:.0%}  {line}", end="")
+            bar = f"[{'#' * int(10 * done):10}] {done:.0%} {line}"
+            say(bar[: shutil.get_terminal_size().columns - 1], end="")  # it must not wrap
         elif due:
             say(f"{done:4.0%}  step {state.steps}  {line}")
 

@@ -204,6 +204,9 @@ def decode(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
 
 
 def command(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
+    if not hasattr(os, "wait4"):
+        raise ValueError("this table needs macOS or Linux, to read a process's peak memory")
+
     def run(line: list[str], text: Path | str) -> tuple[float, float]:
         """Seconds from start to exit, and peak megabytes."""
         start = time.perf_counter()
