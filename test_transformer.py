@@ -397,10 +397,33 @@ def test_any_text_survives_the_tokenizer():
         assert all(token >= len(SPECIAL_TOKENS) for token in ids)
 
 
-def test_accumulated_gradients_equal_one_large_batchs(tmp_path, monkeypatch):
+@pytest.fixture
+def run(tmp_path, monkeypatch):
     monkeypatch.setattr(tf, "pick_precision", lambda device: torch.float32)
-    flags = dict(preset="smoke", out=str(tmp_path), device="cpu", zero_init=False)
-    run, gradients = train.Run(train.make_settings(flags)), []
+    flags = dict(preset="smoke", device="cpu", zero_init=False, max_pairs=100, eval_sentences=1)
+    return train.Run(train.make_settings(flags | {"out": str(tmp_path)}))
+
+
+def test_training_scores_each_token_given_only_those_before_it(run):
+    logits = run.model(SOURCE, PREFIX).transpose(1, 2)
+    expected = F.cross_entropy(logits, TARGET, ignore_index=PAD, reduction="sum")
+    assert_close(run.loss(run.model, SOURCE, TARGET)[1], expected)
+
+
+def test_a_step_leaves_no_gradient_for_the_next(run):
+    run.step()
+    assert all(parameter.grad is None for parameter in run.model.parameters())
+
+
+def test_dropout_is_off_when_translating(run):
+    run.evaluate()
+    for translator in run.translator(run.model), Translator.load(run.folder):
+        assert not translator.model.training
+    assert run.model.training
+
+
+def test_accumulated_gradients_equal_one_large_batchs(run):
+    gradients = []
     for batches in [torch.arange(40)], [torch.arange(3), torch.arange(3, 40)]:
         run.model.zero_grad()
         run.backward(batches)

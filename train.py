@@ -221,16 +221,12 @@ def spread(split: datasets.Dataset, count: int) -> datasets.Dataset:
     return split.select([index * len(split) // count for index in range(count)])
 
 
-def chunks(split: datasets.Dataset, s: Settings) -> Iterator[Texts]:
-    """A split's (source, target) pairs, some thousands at a time."""
+def texts(split: datasets.Dataset, s: Settings) -> Iterator[tuple[str, str]]:
+    """A split's (source, target) pairs, read some thousands at a time."""
     for chunk in split.iter(5000):
         if not {s.source, s.target} <= set(chunk["translation"][0]):
             raise ValueError(f"the rows of {s.data} do not have both {s.source} and {s.target}")
-        yield [(row[s.source] or "", row[s.target] or "") for row in chunk["translation"]]
-
-
-def texts(split: datasets.Dataset, s: Settings) -> Texts:
-    return [pair for chunk in chunks(split, s) for pair in chunk]
+        yield from ((row[s.source] or "", row[s.target] or "") for row in chunk["translation"])
 
 
 def train_tokenizer(sentences: list[str], vocab_size: int) -> Tokenizer:
@@ -269,7 +265,7 @@ def habits(sentences: list[str]) -> dict[str, Any]:
 
 
 def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) -> None:
-    """Train the tokenizer; then filter and encode the training pairs, a chunk at a time."""
+    """Train the tokenizer; then filter and encode the training pairs, straight to disk."""
     sample = [(plain(a), plain(b)) for a, b in texts(spread(splits["train"], 100_000), s)]
     tokenizer = train_tokenizer([text[:2000] for pair in sample for text in pair], s.vocab_size)
     # No token crosses a space, so a word need be encoded only once. That is several times faster.
@@ -279,24 +275,22 @@ def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) 
     dropped: Counter[str] = Counter()
     lengths, digest = array("i"), hashlib.sha256(str(held).encode())
     with open(folder / "ids.bin", "wb") as file:
-        for chunk in chunks(splits["train"], s):
-            ids = array("i")
-            for a, b in ((plain(a), plain(b)) for a, b in chunk):
-                a_ids, b_ids = ([t for word in x.split() for t in word_ids(word)] for x in (a, b))
-                short, long = sorted([len(a_ids) + 1, len(b_ids) + 1])  # with EOS
-                if not a or not b:
-                    dropped["empty"] += 1
-                elif long > s.max_length:
-                    dropped["too long"] += 1
-                elif long > 2 * short + 10:  # most likely not translations of each other
-                    dropped["mismatched in length"] += 1
-                elif a.lower() in held_out[0] or (s.both_directions and b.lower() in held_out[1]):
-                    dropped["held out"] += 1
-                else:  # each sentence starts with the tag that asks for the other one
-                    ids.extend([TO_TARGET, *a_ids, tf.EOS, TO_SOURCE, *b_ids, tf.EOS])
-                    lengths.extend([len(a_ids) + 2, len(b_ids) + 2])
-            file.write(ids)
-            digest.update(ids)
+        for a, b in ((plain(a), plain(b)) for a, b in texts(splits["train"], s)):
+            a_ids, b_ids = ([t for word in x.split() for t in word_ids(word)] for x in (a, b))
+            short, long = sorted([len(a_ids) + 1, len(b_ids) + 1])  # with EOS
+            if not a or not b:
+                dropped["empty"] += 1
+            elif long > s.max_length:
+                dropped["too long"] += 1
+            elif long > 2 * short + 10:  # most likely not translations of each other
+                dropped["mismatched in length"] += 1
+            elif a.lower() in held_out[0] or (s.both_directions and b.lower() in held_out[1]):
+                dropped["held out"] += 1
+            else:  # each sentence starts with the tag that asks for the other one
+                ids = array("i", [TO_TARGET, *a_ids, tf.EOS, TO_SOURCE, *b_ids, tf.EOS])
+                file.write(ids)
+                digest.update(ids)
+                lengths.extend([len(a_ids) + 2, len(b_ids) + 2])
     if not lengths:
         raise ValueError(f"no training pair is left; dropped: {dict(dropped)}")
     languages = enumerate([s.source, s.target])
@@ -636,7 +630,7 @@ class Run:
 
     def directions(self, split: datasets.Dataset) -> Iterator[tuple[str, str, Texts]]:
         """For each direction: its name, the language that it writes, and the split's pairs."""
-        s, pairs = self.settings, texts(split, self.settings)
+        s, pairs = self.settings, list(texts(split, self.settings))
         yield f"{s.source}-{s.target}", s.target, pairs
         if s.both_directions:
             yield f"{s.target}-{s.source}", s.source, [(b, a) for a, b in pairs]

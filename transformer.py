@@ -72,10 +72,11 @@ def sinusoidal_positions(positions: Tensor, d_model: int) -> Tensor:
     positions turns each hand by the same angle wherever it starts, so "three tokens back" is one
     linear map, which a layer can learn.                                           [L] -> [L, D]
     """
+    # Radians per position, from 1 down to about 1 / 10,000.
     speeds = 10_000 ** (-torch.arange(0, d_model, 2, device=positions.device) / d_model)  # [D/2]
     angles = positions[:, None] * speeds  # [L, D/2]
     hands = torch.stack([angles.sin(), angles.cos()], dim=-1)  # [L, D/2, 2]
-    return hands.flatten(1)[:, :d_model]  # sin, cos, sin, cos, ...
+    return hands.flatten(1)[:, :d_model]  # sin, cos, sin, cos, ...; an odd D drops the last
 
 
 class TokenEmbedding(nn.Module):
@@ -138,7 +139,7 @@ def causal_mask(tokens: Tensor, start: int = 0) -> Tensor:
     query 2    1 1 1        [B, T] -> [1, T, start + T]
     """
     positions = torch.arange(start + tokens.size(1), device=tokens.device)
-    return (positions[start:, None] >= positions)[None]
+    return (positions[start:, None] >= positions)[None]  # query i may see key j if i >= j
 
 
 # ==================================================================================================
@@ -208,9 +209,9 @@ class KVCache:
 
     def __init__(self) -> None:
         self.length = 0  # tokens fed so far, and so the position of the next one
-        # For each attention layer, its keys and its values:
-        self.prefix: dict[nn.Module, tuple[Tensor, Tensor]] = {}  # [B, G, T, E]; T grows
-        self.memory: dict[nn.Module, tuple[Tensor, Tensor]] = {}  # [B, G, S, E]; made once
+        # For each attention layer, its keys and its values, as [rows, heads, tokens, E]:
+        self.prefix: dict[nn.Module, tuple[Tensor, Tensor]] = {}  # a row per translation; it grows
+        self.memory: dict[nn.Module, tuple[Tensor, Tensor]] = {}  # a row per source; made once
 
     def extend(self, layer: nn.Module, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Add the new tokens' keys and values to a layer's, and return them all."""
@@ -265,7 +266,7 @@ class MultiHeadAttention(nn.Module):
         self, x: Tensor, memory: Tensor | None, cache: KVCache | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Queries [B, H, Q, E], and keys and values [B, H, M, E]."""
-        if cache is None:
+        if cache is None:  # on a first reading, take this branch and the last line
             key, value = self.keys_and_values(x if memory is None else memory)
         elif memory is None:  # self-attention: x holds just the new tokens
             key, value = cache.extend(self, *self.keys_and_values(x))
@@ -396,10 +397,11 @@ class DecoderBlock(nn.Module):
         cache: KVCache | None = None,
     ) -> Tensor:
         x = self.self_attention(x, mask=target_mask, cache=cache)
-        # On a first reading, `queries` is just x. Beam search (section 6) brings K translations of
-        # each source; joined into one row, they share one copy of that source's keys and values.
-        queries = x.unflatten(0, (len(memory), -1)).flatten(1, 2)  # [B * K, T, D] -> [B, K * T, D]
-        x = self.cross_attention(queries, memory, mask=source_mask, cache=cache).view_as(x)
+        if len(x) == len(memory):  # one translation of each source
+            x = self.cross_attention(x, memory, mask=source_mask, cache=cache)
+        else:  # beam search (section 6) has K; laid end to end, they share their source's keys
+            joined = x.unflatten(0, (len(memory), -1)).flatten(1, 2)  # [B, K * T, D]
+            x = self.cross_attention(joined, memory, mask=source_mask, cache=cache).view_as(x)
         return self.feed_forward(x)
 
 
@@ -591,16 +593,17 @@ def beam_search(
         # Extend every beam by every token, and keep the K best of each sentence's K * V candidates.
         x = model.decode(prefixes[:, -1:], memory, source_mask, cache)  # [B * K, 1, D]
         width, vocab_size = scores.size(1), model.config.vocab_size
-        log_probs = next_log_probs(model, x, cache.length - 1, limits.repeat_interleave(width))
+        written = cache.length - 1  # BOS does not count
+        log_probs = next_log_probs(model, x, written, limits.repeat_interleave(width))
         candidates = log_probs.add_(scores.view(-1, 1)).view(len(sentences), -1)  # [B, K * V]
         scores, choices = candidates.topk(min(beam, candidates.size(1)))  # [B, K], best first
-        tokens = choices % vocab_size  # [B, K]
+        tokens = choices % vocab_size  # candidate k * V + v is beam k, followed by token v
         first_rows = width * torch.arange(len(sentences), device=source.device)
         parents = first_rows[:, None] + choices // vocab_size  # [B, K], the rows that they extend
 
         # A candidate that ends in EOS is finished: record it if it is the best yet, and retire it.
         finished = scores.masked_fill(tokens != EOS, -math.inf)
-        top, which = (finished / length_penalty(cache.length, alpha)).max(dim=1)  # [B]
+        top, which = (finished / length_penalty(written + 1, alpha)).max(dim=1)  # [B]; EOS counts
         for row in (top > best).nonzero()[:, 0].tolist():
             results[int(sentences[row])] = prefixes[parents[row, which[row]], 1:].tolist()
         best = torch.maximum(best, top)
@@ -709,11 +712,12 @@ def orthogonalize(x: Tensor) -> Tensor:
     follows those. Moving as far along the faint ones learns more from each batch.
 
     The strengths s are the singular values. We need not find them: a Newton-Schulz step maps every
-    s to a*s + b*s^3 + c*s^5 by matrix products alone.                  [matrices, rows, columns]
+    s to a*s + b*s^3 + c*s^5 by matrix products alone. That multiplies a small s by about 3.4 and
+    keeps a large one near 1, so five steps are enough.                 [matrices, rows, columns]
     """
     if x.size(1) > x.size(2):  # x @ x.mT is cheaper for a wide matrix
         return orthogonalize(x.mT).mT
-    a, b, c = 3.4445, -4.775, 2.0315  # Jordan's coefficients: steep at 0, so small s grow fast
+    a, b, c = 3.4445, -4.775, 2.0315  # Jordan's coefficients
     x = F.normalize(x, dim=(1, 2))  # type: ignore[arg-type]  # now every s is at most 1
     for _ in range(5):
         square = x @ x.mT

@@ -112,6 +112,8 @@ class Translator:
 
     def encode(self, sentence: str, to: str | None = None) -> list[int]:
         """The encoder's input. A model of both directions is first told which one is wanted."""
+        if re.search("[\udc80-\udcff]", sentence):  # how Python hands over undecodable bytes
+            raise ValueError("the text is not UTF-8; set your terminal's encoding to UTF-8")
         tag = [EOS + 1 + self.direction(to)] if len(self.targets) > 1 else []
         return [*tag, *self.tokenizer.encode(plain(sentence)).ids, EOS]
 
@@ -255,8 +257,6 @@ def command() -> None:
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "mps", "cuda"])
     parser.add_argument("--raw", action="store_true", help="each line is one sentence, as it is")
     args = parser.parse_intermixed_args()
-    if any(re.search("[\udc80-\udcff]", text) for text in args.text):
-        raise ValueError("the text is not UTF-8; set your terminal's encoding to UTF-8")
     translator = Translator.load(args.model or newest_model(), args.device)
     translate = translator.translate_sentences if args.raw else translator.translate
     translate([], to=args.to, beam=args.beam)  # a wrong flag should not wait for input

@@ -95,13 +95,13 @@ def walk(tokenizer: Tokenizer, text: str, step: int) -> tuple[str, int]:
     if complaint(text):
         return "", 0
     steps = merge_steps(tokenizer, plain(text))
-    step = min(step, last := len(steps) - 1)
+    step = max(0, min(step, last := len(steps) - 1))
     left, right, pieces = steps[step]
     what = "one piece for each byte"
     if step:
         merges = merge_list(tokenizer)
         what = f"{left} + {right}, merge {merges[left, right] + 1:,} of the model's {len(merges):,}"
-    ids = [tokenizer.token_to_id(piece) for piece in pieces]
+    ids = [tokenizer.token_to_id(piece) or 0 for piece in pieces]
     title = f"Step {step} of {last}: {what}. {len(pieces)} pieces."
     return chips(title, pieces, ids, new=left + right), last
 
@@ -159,6 +159,7 @@ def build(paths: list[Any]) -> gr.Blocks:
         live: dict[str, Any] = {"trigger_mode": "always_last", "show_progress": "hidden"}
         changes = [sample.change, pair.change, page.load]
         gr.on(changes, tokenize, [sample, pair], [views, merged, step], **live)
+        live["preprocess"] = False  # or an emptied number box would be an error
         step.change(merge, [sample, pair, step], merged, **live)
     return page
 

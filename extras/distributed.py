@@ -55,10 +55,17 @@ class Worker(train.Run):
         self.parallel = nn.parallel.DistributedDataParallel(Loss(self))
 
     def open_folder(self) -> dict[str, Any]:
-        return from_leader(super().open_folder())  # so machines need not share a disk
+        """The leader hands round resume.pt, so machines need not share a disk; or its refusal."""
+        try:
+            saved = super().open_folder()
+        except (ValueError, OSError) as error:
+            saved = {"refusal": str(error)}
+        if "refusal" in (saved := from_leader(saved)):
+            raise ValueError(saved["refusal"])
+        return saved
 
     def backward(self, batches: list[Tensor]) -> Tensor:
-        torch.manual_seed(torch.initial_seed() + (self.rank << 52))  # each its own dropout
+        torch.manual_seed(torch.initial_seed() + (self.rank << 24))  # each its own dropout
         mine = batches[self.rank % len(batches) :: self.processes]
         tokens = sum(int(self.pairs.lengths[rows, 1].sum()) for rows in batches)
         totals = torch.zeros(2, device=self.device)
@@ -101,6 +108,8 @@ def main() -> None:
     if "LOCAL_RANK" not in os.environ:
         raise ValueError("start it with: torchrun --standalone --nproc-per-node N " + sys.argv[0])
     cuda = tf.pick_device(flags.get("device", "auto")).type == "cuda"
+    if cuda and int(os.environ["LOCAL_RANK"]) >= torch.cuda.device_count():
+        raise ValueError(f"too few GPUs here; use --nproc-per-node {torch.cuda.device_count()}")
     if cuda:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("cpu:gloo,cuda:nccl" if cuda else "gloo")  # MPS has no backend

@@ -6,6 +6,7 @@ docs/walk-through.md tells the story around this output.
 """
 
 import argparse
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -29,12 +30,12 @@ def table(*rows: list[Any]) -> None:
 
 def pieces(translator: Translator, ids: list[int]) -> list[str]:
     """Tokens as the vocabulary writes them: one printable character for each byte."""
-    return [translator.tokenizer.id_to_token(token) for token in ids]
+    return [translator.tokenizer.id_to_token(token) or "" for token in ids]
 
 
 def names(translator: Translator, ids: list[int]) -> list[str]:
     """The same with their accents, except where a token holds only part of a character."""
-    texts = [spell(translator.tokenizer, [token]).replace(" ", "Ġ") for token in ids]
+    texts = [re.sub("^ ", "Ġ", spell(translator.tokenizer, [token])) for token in ids]
     both = zip(texts, pieces(translator, ids), strict=True)
     return [text if text.isprintable() and "\ufffd" not in text else piece for text, piece in both]
 

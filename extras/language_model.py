@@ -24,7 +24,7 @@ CONTEXT, BATCH = 64, 32  # tokens in a window of text; windows in a step
 
 def windows(text: str, tokenizer: ByteLevelBPETokenizer) -> Tensor:
     """[N, CONTEXT + 1]: a window holds the inputs and, one place on, what they should predict."""
-    lines = text.splitlines(keepends=True)
+    lines = text.splitlines(keepends=True)  # a whole book at once would take much more memory
     ids = torch.tensor([token for line in lines for token in tokenizer.encode(line).ids])
     if len(ids) <= CONTEXT:
         raise ValueError("the text is too short; give at least a few thousand words")
@@ -117,6 +117,8 @@ if __name__ == "__main__":
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         main()
+    except KeyboardInterrupt:
+        sys.exit(130)
     except UnicodeDecodeError:
         sys.exit("error: the file is not UTF-8; save it as UTF-8")
     except (OSError, ValueError) as error:

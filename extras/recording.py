@@ -68,4 +68,4 @@ def record(translator: Translator, text: str, to: str | None = None, beam: int =
 
 def spell(tokenizer: Tokenizer, ids: list[int]) -> str:
     """These tokens as text, spaces and all. Part of a character comes out as U+FFFD."""
-    return decoders.ByteLevel().decode([tokenizer.id_to_token(token) for token in ids])
+    return decoders.ByteLevel().decode([tokenizer.id_to_token(token) or "" for token in ids])

@@ -47,10 +47,12 @@ def main() -> None:
     files = "train.en", "train.es"
     try:
         sides = [(args.folder / name).read_bytes().decode("utf-8-sig") for name in files]
-        sources, targets = (side.removesuffix("\n").split("\n") for side in sides)
+        sources, targets = (side.rstrip("\r\n").split("\n") for side in sides)
         if len(sources) != len(targets):
             raise ValueError(f"train.en has {len(sources)} lines, and train.es {len(targets)}")
         pairs = vary(sources, targets, args.names)
+        if pairs == list(zip(sources, targets, strict=True)):
+            raise ValueError("no pair was changed; the names must be on both sides, as spelt there")
         shutil.copytree(args.folder, args.out, ignore=shutil.ignore_patterns(*files))
     except (OSError, ValueError) as error:
         parser.exit(1, f"error: {error}\n")

@@ -57,6 +57,8 @@ def test_the_page(demo, starter, monkeypatch):
         api.expect(page.locator("#merged .chip")).to_have_count(10)
         page.get_by_label("range slider for Merges made").press("End")
         api.expect(page.locator("#merged .chip")).to_have_count(2)
+        page.get_by_label("number input for Merges made").fill("")
+        api.expect(page.locator("#merged .chip")).to_have_count(10)
         sample.fill(MARKUP)
         api.expect(views).to_contain_text('onerror="document.title=1">')
         api.expect(views).to_contain_text("**b**")

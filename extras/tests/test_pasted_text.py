@@ -183,6 +183,7 @@ def test_a_wrong_model_or_language_gets_a_clear_message(run_main):
         (["future.pt"], "newer version"),
         (["resume.pt"], "use a run's model.pt"),
         ([STARTER, "--to", "fr"], "translates into es, not fr"),
+        ([STARTER, "caf\udce9"], "not UTF-8"),
         ([STARTER, "--beam", "0"], "from 1 to 100"),
     ]:
         with pytest.raises(SystemExit, match=message):
