@@ -201,7 +201,7 @@ def conform(sentence: str, *, spellings: dict[str, str], capital: bool, stop: st
 def tidy(translation: str, original: str) -> str:
     """Take out what the original did not have: a final stop, or words that go round in circles."""
     if plain(original)[-1].isalnum():
-        translation = translation.rstrip(".。। ")
+        translation = translation.rstrip(".。। ") or original  # "the" alone may get only a stop
     return translation if LOOP.search(original) else LOOP.sub(r"\1", translation)
 
 

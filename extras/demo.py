@@ -146,7 +146,8 @@ def build(paths: list[Any]) -> gr.Blocks:
                 button = gr.Button("Translate", variant="primary", elem_id="translate")
                 translation = gr.Textbox(label="Translation", lines=3, interactive=False)
                 note = gr.HTML(elem_id="note")
-            heatmap = gr.Image(show_label=False, format="png", height=480, elem_id="heatmap")
+            look: Any = {"show_label": False, "height": 480, "buttons": ["fullscreen", "download"]}
+            heatmap = gr.Image(format="png", elem_id="heatmap", **look)
         with gr.Tab("Tokenizer"):
             sample = gr.Textbox("The unhappiest señora sings.", label="Text to cut up")
             views = gr.HTML(elem_id="views")

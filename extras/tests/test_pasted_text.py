@@ -78,6 +78,10 @@ def test_the_starter_still_opens_and_translates_as_it_did(starter):
     """This file is the fixture of format 1: never replace it to make this test pass."""
     pinned = {
         ENGLISH: SPANISH,
+        "Where is the train station?": "¿Dónde está la estación de tren?",
+        "I don't like coffee.": "No me gusta el café.",
+        "She bought a new car yesterday.": "Ella compró un coche nuevo ayer.",
+        "I gave Ngozi a book.": "Le di a Ngozi un libro.",
     }
     assert starter.translate(list(pinned)) == list(pinned.values())
 
