@@ -103,7 +103,7 @@ BUDGETS = ["steps", "epochs", "minutes", "hours"]
 MAY_BE_ZERO = "kv_heads dropout max_pairs weight_decay noam_warmup label_smoothing clip seed"
 FIXED = [f.name for f in fields(tf.Config) if f.name != "dropout"]  # cannot change within a run
 FIXED += "source target both_directions max_pairs max_length eval_sentences optimizer".split()
-EXAMPLES = """Defaults are those that a preset leaves alone. Examples:
+EXAMPLES = """A flag wins over the preset; docs/training.md lists the presets. Examples:
   python train.py                              English to Spanish on OPUS-100, for 8 hours
   python train.py --preset smoke               a toy corpus, with no network, in a minute
   python train.py --source de --target en --minutes 30"""
@@ -123,7 +123,7 @@ def parse_flags(argv: list[str] | None = None) -> dict[str, Any]:
             group = parser.add_argument_group(text)
             continue
         if default := getattr(Settings, name):
-            text += f" (default: {default})"
+            text += f" (default: {'by preset' if name in PRESETS['small'] else default})"
         options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
         if kind != "bool":
             options = {"type": {"int": int, "float": float}.get(kind), "choices": CHOICES.get(name)}

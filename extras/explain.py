@@ -95,7 +95,7 @@ def show_teacher_forcing(translator: Translator, seen: Recording) -> None:
 def show_decoding(translator: Translator, seen: Recording) -> None:
     layer = seen.alignment_layer()
     print("5. Decoding: take the likeliest token, feed it back in, and go on until [EOS]\n")
-    rows = [["token", "probability", "runners-up", f"looks most at (layer {layer + 1})"]]
+    rows = [["token", "probability", "runners-up", f"looks most at (block {layer + 1})"]]
     weights, source = seen.attention["cross"][layer].mean(dim=0), names(translator, seen.source)
     for token, chances, looks in zip(seen.target, seen.probabilities, weights, strict=True):
         rivals = [rival for rival in chances.topk(3).indices.tolist() if rival != token][:2]
