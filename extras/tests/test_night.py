@@ -4,6 +4,7 @@ import math
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -53,7 +54,8 @@ def test_a_run_stopped_in_every_way_ends_on_the_bits_of_one_left_alone(fit):
             assert f"Stopped at step {state()['steps']} and saved. The same".encode() in out
 
     window, terminal = pty.openpty()  # a terminal that closes: a hang-up, and no way to print
-    child = start(*command, stdout=terminal, stderr=terminal)
+    no_nohup = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # however pytest was started
+    child = start(*command, stdout=terminal, stderr=terminal, preexec_fn=no_nohup)
     screen = b""
     while b"] 6" not in screen:  # the progress bar, at 60% or more
         screen = screen[-4:] + os.read(window, 4096)
