@@ -4,6 +4,7 @@
     python extras/bench.py race --data FOLDER        BLEU after equal time, against the same
     python extras/bench.py departures --data FOLDER  what each departure from the paper gains
     python extras/bench.py decode                    against Hugging Face and CTranslate2
+    python extras/bench.py cache                     decoding with the cache and without
     python extras/bench.py command --model RUN --text FILE    translate.py's time and memory
 
 For the first three, any further flags go to train.py. Run nothing else on the machine meanwhile.
@@ -165,41 +166,54 @@ def departures(args: argparse.Namespace, flags: list[str], scratch: Path) -> Non
     table(["", *results["ours"]], [[name, *row.values()] for name, row in results.items()])
 
 
+def our_decoder(device: torch.device, greedy: Any = tf.greedy_search) -> Any:
+    """Like those of peers.py: (source, beam, length) gives each translation's length."""
+    model = tf.Transformer(PAPER_BASE).to(device).eval()
+    model.embedding.table.data[tf.EOS] = 0  # never the favourite, so only the cap ends a sentence
+
+    def decoder(source: Tensor, beam: int, length: int) -> list[int]:
+        search = partial(tf.beam_search, beam=beam) if beam > 1 else greedy
+        with mock.patch.object(tf, "length_limits", lambda s: s.new_full([len(s)], length - 1)):
+            return [len(tokens) + 1 for tokens in search(model, source)]  # EOS is a step too
+
+    return decoder
+
+
+def speeds(
+    args: argparse.Namespace, decoders: dict[str, Any], sentences: int, beam: int, length: int
+) -> list[str]:
+    device = tf.pick_device(args.device)
+    source = torch.randint(3, PAPER_BASE.vocab_size - 1, (sentences, length), device=device)
+
+    def job(decoder: Any) -> float:
+        if (lengths := decoder(source, beam, length)) != [length] * sentences:
+            raise RuntimeError(f"expected {length} tokens for each sentence, got {lengths}")
+        return sentences * length
+
+    jobs: dict[str, Any] = {name: partial(job, d) for name, d in decoders.items()}
+    return [summary(values) for values in rates(jobs, args.rounds, device).values()]
+
+
 def decode(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
     try:
         from extras import peers
     except ImportError as error:
         raise ValueError(f'{error.name} is missing: pip install ".[bench]"') from error
     device, config = tf.pick_device(args.device), PAPER_BASE
-    model = tf.Transformer(config).to(device).eval()
-    model.embedding.table.data[tf.EOS] = 0  # never the favourite, so only the cap ends a sentence
-
-    def ours(source: Tensor, beam: int, length: int, search: Any = tf.greedy_search) -> list[int]:
-        search = partial(tf.beam_search, beam=beam) if beam > 1 else search
-        with mock.patch.object(tf, "length_limits", lambda s: s.new_full([len(s)], length - 1)):
-            return [len(tokens) + 1 for tokens in search(model, source)]  # EOS is a step too
-
-    def measure(decoders: dict[str, Any], sentences: int, beam: int, length: int) -> list[str]:
-        source = torch.randint(3, config.vocab_size - 1, (sentences, length), device=device)
-
-        def job(decoder: peers.Decoder) -> float:
-            if (lengths := decoder(source, beam, length)) != [length] * sentences:
-                raise RuntimeError(f"expected {length} tokens for each sentence, got {lengths}")
-            return sentences * length
-
-        jobs: dict[str, Any] = {name: partial(job, d) for name, d in decoders.items()}
-        return [summary(values) for values in rates(jobs, args.rounds, device).values()]
-
-    decoders: dict[str, peers.Decoder] = {"ours, fp32": ours}
+    decoders: dict[str, peers.Decoder] = {"ours, fp32": our_decoder(device)}
     for dtype in dict.fromkeys([torch.float32, tf.pick_precision(device)]):
         decoders[f"Hugging Face, {str(dtype)[6:]}"] = peers.hugging_face(config, device, dtype)
     for kind in "float32", "int8":
         decoders[f"CTranslate2, {kind}"] = peers.ctranslate(config, device, kind)
     cases = {"1, greedy": (1, 1), "1, beam 4": (1, 4), "32, greedy": (32, 1), "32, beam 4": (32, 4)}
-    columns = [measure(decoders, *case, length=24) for case in cases.values()]
+    columns = [speeds(args, decoders, *case, length=24) for case in cases.values()]
     table(["tokens/s", *cases], [list(row) for row in zip(decoders, *columns, strict=True)])
-    loops = {"cached": ours, "uncached": partial(ours, search=tf.uncached_search)}
-    rows = [[f"{n} greedy", *measure(loops, n, beam=1, length=96)] for n in args.cached_batches]
+
+
+def cache(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
+    device = tf.pick_device(args.device)
+    loops = {"cached": our_decoder(device), "uncached": our_decoder(device, tf.uncached_search)}
+    rows = [[f"{n}, greedy", *speeds(args, loops, n, beam=1, length=96)] for n in args.sentences]
     table(["tokens/s, 96 tokens", *loops], rows)
 
 
@@ -241,20 +255,20 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     commands, options = parser.add_subparsers(required=True), {}
-    for function in steps, race, departures, decode, command:
+    for function in steps, race, departures, decode, cache, command:
         options[function] = commands.add_parser(function.__name__, allow_abbrev=False)
         options[function].add_argument("--device", default="auto", choices=train.CHOICES["device"])
         options[function].set_defaults(function=function)
-    for function in steps, decode, command:
+    for function in steps, decode, cache, command:
         options[function].add_argument("--rounds", type=int, default=5, help="timings of each job")
     for function, minutes in (race, 10), (departures, 1.25):
         options[function].add_argument("--minutes", type=float, default=minutes, help="of each run")
     options[steps].add_argument("--updates", type=int, default=15, help="in each timing")
-    options[decode].add_argument("--cached-batches", type=int, nargs="+", default=[1, 8])
+    options[cache].add_argument("--sentences", type=int, nargs="+", default=[1, 4])
     options[command].add_argument("--model", required=True)
     options[command].add_argument("--text", type=Path, required=True, help="one sentence a line")
     args, flags = parser.parse_known_args()
-    if flags and args.function in (decode, command):
+    if flags and args.function in (decode, cache, command):
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
     if args.function in (race, departures) and not train.sacrebleu:
         raise ValueError('sacrebleu is missing: pip install ".[bench]"')

@@ -54,3 +54,9 @@ def test_every_decoder_makes_the_same_number_of_tokens(run_main, monkeypatch):
     printed = run_main(bench, "decode", "--rounds", "1", "--device", "cpu")  # it counts them itself
     for name in "ours, fp32", "Hugging Face, float32", "CTranslate2, int8":
         assert re.search(f"{name} ({FIGURE}){{4}}", printed)
+
+
+def test_the_cache_is_timed_against_the_plain_loop(run_main, monkeypatch):
+    monkeypatch.setattr(bench, "PAPER_BASE", CONFIG)
+    printed = run_main(bench, "cache", "--rounds", "1", "--sentences", "2")
+    assert re.search(f"2, greedy ({FIGURE}){{2}}", printed)
