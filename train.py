@@ -29,6 +29,7 @@ import filelock  # comes with torch
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import transformer as tf
 import translate
@@ -535,9 +536,15 @@ class Run:
         self.state.epochs = (count + 1) / len(self.batches)
         return self.batches[index]
 
-    def autocast(self) -> torch.autocast:
+    @contextlib.contextmanager
+    def autocast(self) -> Iterator[None]:
         """Matrix products in 16 bits where that is faster; the weights stay in 32."""
-        return torch.autocast(self.device.type, self.precision, self.precision != torch.float32)
+        half, kernels = self.precision != torch.float32, contextlib.ExitStack()
+        if half and self.device.type == "cpu":  # there, fused attention's backward pass is slow
+            kernels.enter_context(sdpa_kernel(SDPBackend.MATH))
+            torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)  # or it would work in 32
+        with kernels, torch.autocast(self.device.type, self.precision, half):
+            yield
 
     def loss(self, model: tf.Transformer, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """Teacher forcing: the summed loss with label smoothing, and without."""

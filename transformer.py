@@ -662,7 +662,7 @@ class ChunkedLoss(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         loss, unsmoothed = torch.zeros(2, device=x.device).unbind()
         x_grad, table_grad = torch.empty_like(x), torch.zeros_like(table)
-        size = 512 if x.is_cpu else 4096  # a CPU is faster on small pieces; a GPU wants more work
+        size = 256 if x.is_cpu else 4096  # a CPU is faster on small pieces; a GPU wants more work
         for start in range(0, len(x), size):
             rows = slice(start, start + size)
             log_probs = (x[rows] @ table.T).log_softmax(dim=-1, dtype=torch.float32)  # [size, V]
@@ -721,7 +721,8 @@ def orthogonalize(x: Tensor) -> Tensor:
     x = F.normalize(x, dim=(1, 2))  # type: ignore[arg-type]  # now every s is at most 1
     for _ in range(5):
         square = x @ x.mT
-        x = a * x + (b * square + c * square @ square) @ x
+        factor = square.baddbmm(square, square, beta=b, alpha=c)  # b * square + c * square @ square
+        x = x.baddbmm(factor, x, beta=a)  # a * x + factor @ x, in one call
     return x
 
 

@@ -201,3 +201,15 @@ def test_mixed_precision_learns(precision, fit, monkeypatch):
     fit("--steps", "25", "--batch-tokens", "64")
     first, *_, last = (row["validation_loss"] for row in read_log(kind="validation"))
     assert math.isfinite(last) and last < first - 1
+
+
+def test_16_bit_attention_on_a_cpu_gives_the_gradients_of_32_bits():
+    flags = dict(preset="smoke", device="cpu", d_model=16, d_ff=16, zero_init=False)
+    run, gradients = train.Run(train.make_settings(flags)), []
+    for precision in torch.float32, torch.bfloat16:
+        run.precision = precision
+        run.model.zero_grad()
+        run.backward([torch.arange(8)])
+        queries = [p.grad for name, p in run.model.named_parameters() if ".query." in name]
+        gradients.append(torch.stack(queries))  # these come through the softmax alone
+    assert 0 < (gradients[1] - gradients[0]).norm() < 0.1 * gradients[0].norm()
