@@ -73,6 +73,7 @@ class Settings(tf.Config):
     optimizer: str = "muon"  # muon is for the blocks' matrices, and leaves the rest to Adam
     lr: float = 1e-3  # Adam's peak learning rate
     muon_lr: float = 4e-3  # Muon's peak learning rate
+    momentum: float = 0.95  # share of Muon's running average that survives an update
     weight_decay: float = 0.025  # shrinks matrices by this times their learning rate, each update
     warmup: float = 0.03  # share of the budget in which the learning rate rises
     decay: float = 0.7  # share of the budget in which it falls
@@ -91,9 +92,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     "tiny":  dict(vocab_size=4000, d_model=128, d_ff=512, heads=4, encoder_layers=3,
                   decoder_layers=2, dropout=0.0, batch_tokens=1536, accumulate=1, lr=6e-3,
                   muon_lr=0.015, decay=0.5),
-    "small": dict(vocab_size=8000, d_model=256, d_ff=1024, heads=4, encoder_layers=4,
-                  decoder_layers=3, dropout=0.0, batch_tokens=1536, accumulate=1, lr=4e-3,
-                  muon_lr=0.01),
+    "small": dict(vocab_size=6000, d_model=256, d_ff=1024, heads=4, encoder_layers=5,
+                  decoder_layers=3, dropout=0.0, batch_tokens=1024, accumulate=1, lr=3e-3,
+                  muon_lr=7e-3),
     "base":  dict(vocab_size=16_000, d_model=384, d_ff=1536, heads=6, decoder_layers=3),
     "paper": dict(pre_norm=False, batch_tokens=5000, accumulate=5, optimizer="adam", clip=0.0,
                   noam_warmup=4000, weight_decay=0.0, zero_init=False),
@@ -133,7 +134,7 @@ def parse_flags(argv: list[str] | None = None) -> dict[str, Any]:
     if len(flags.keys() & BUDGETS) > 1:
         parser.error("give only one of --hours, --minutes, --epochs and --steps")
     for name, value in flags.items():
-        limit = 1 if name in ("dropout", "label_smoothing") else 2**31
+        limit = 1 if name in ("dropout", "label_smoothing", "momentum") else 2**31
         if type(value) in (int, float) and not 0 <= value < limit:
             parser.error(f"--{name.replace('_', '-')} must be at least 0 and below {limit}")
         if value == 0 and value is not False and name not in MAY_BE_ZERO.split():
@@ -488,7 +489,7 @@ class Run:
             groups.append({"params": matrices, "weight_decay": s.weight_decay})
         fused = self.device.type != "mps"  # there the fused kernel is still a prototype
         adam = torch.optim.AdamW(groups, s.lr, betas=(0.9, 0.98), eps=1e-9, fused=fused)
-        muon = tf.Muon(matrices, lr=s.muon_lr, weight_decay=s.weight_decay)
+        muon = tf.Muon(matrices, lr=s.muon_lr, momentum=s.momentum, weight_decay=s.weight_decay)
         return [adam] if s.optimizer == "adam" else [adam, muon]
 
     # --- One step ---

@@ -21,7 +21,8 @@ from typing import Any, BinaryIO
 import torch
 from tokenizers import Tokenizer
 
-from transformer import EOS, PAD, Config, Transformer, beam_search, greedy_search, pick_device
+import transformer as tf
+from transformer import EOS, PAD, Config, Transformer, beam_search, greedy_search
 
 FORMAT = 1  # of model.pt and resume.pt; docs/run-folder.md describes both
 MODEL_FACTS = "source", "targets", "max_length", "habits"  # saved as they are: see Translator
@@ -83,12 +84,12 @@ class Translator:
     habits: dict[str, Habits]  # for each language that it reads
 
     @classmethod
-    def load(cls, path: str | Path, device: str = "auto") -> "Translator":
-        """Load a model.pt, or the one in a run folder."""
+    def load(cls, path: str | Path, device: str = "auto", *, half: bool = False) -> "Translator":
+        """Load a model.pt, or the one in a run folder. `half` asks for 16 bits, if native."""
         path = Path(path) / "model.pt" if Path(path).is_dir() else Path(path)
         if not path.is_file():
             raise ValueError(f"there is no model at {path}; `python train.py` makes one")
-        saved, place = load_file(path), pick_device(device)
+        saved, place = load_file(path), tf.pick_device(device)
         if device == "auto" and place.type == "mps":  # it compiles and keeps a graph per shape,
             place = torch.device("cpu")  # and every step of decoding has a new shape
         try:
@@ -98,7 +99,8 @@ class Translator:
             tokenizer = load_tokenizer(saved["tokenizer"])
         except Exception as error:
             raise ValueError(f"{path} is not a whole model; use a run's model.pt") from error
-        return cls(model.to(place).eval(), tokenizer, **facts)
+        precision = tf.pick_precision(place) if half else torch.float32
+        return cls(model.to(place, precision).eval(), tokenizer, **facts)
 
     def direction(self, to: str | None) -> int:
         """0 for the run's source into its target, 1 for the way back."""
@@ -255,9 +257,10 @@ def command() -> None:
     parser.add_argument("--to", metavar="LANGUAGE", help="for a model of both directions")
     parser.add_argument("--beam", type=int, default=BEAM, help=f"1 is greedy (default: {BEAM})")
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "mps", "cuda"])
+    parser.add_argument("--half", action="store_true", help="16 bits if native: fast, less exact")
     parser.add_argument("--raw", action="store_true", help="each line is one sentence, as it is")
     args = parser.parse_intermixed_args()
-    translator = Translator.load(args.model or newest_model(), args.device)
+    translator = Translator.load(args.model or newest_model(), args.device, half=args.half)
     translate = translator.translate_sentences if args.raw else translator.translate
     translate([], to=args.to, beam=args.beam)  # a wrong flag should not wait for input
     for batch in [args.text] if args.text else read_lines(sys.stdin.buffer):

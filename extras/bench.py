@@ -166,9 +166,9 @@ def departures(args: argparse.Namespace, flags: list[str], scratch: Path) -> Non
     table(["", *results["ours"]], [[name, *row.values()] for name, row in results.items()])
 
 
-def our_decoder(device: torch.device, greedy: Any = tf.greedy_search) -> Any:
+def our_decoder(device: torch.device, dtype: torch.dtype, greedy: Any = tf.greedy_search) -> Any:
     """Like those of peers.py: (source, beam, length) gives each translation's length."""
-    model = tf.Transformer(PAPER_BASE).to(device).eval()
+    model = tf.Transformer(PAPER_BASE).to(device, dtype).eval()
     model.embedding.table.data[tf.EOS] = 0  # never the favourite, so only the cap ends a sentence
 
     def decoder(source: Tensor, beam: int, length: int) -> list[int]:
@@ -200,8 +200,9 @@ def decode(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
     except ImportError as error:
         raise ValueError(f'{error.name} is missing: pip install ".[bench]"') from error
     device, config = tf.pick_device(args.device), PAPER_BASE
-    decoders: dict[str, peers.Decoder] = {"ours, fp32": our_decoder(device)}
+    decoders: dict[str, peers.Decoder] = {}
     for dtype in dict.fromkeys([torch.float32, tf.pick_precision(device)]):
+        decoders[f"ours, {str(dtype)[6:]}"] = our_decoder(device, dtype)
         decoders[f"Hugging Face, {str(dtype)[6:]}"] = peers.hugging_face(config, device, dtype)
     for kind in "float32", "int8":
         decoders[f"CTranslate2, {kind}"] = peers.ctranslate(config, device, kind)
@@ -211,8 +212,10 @@ def decode(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
 
 
 def cache(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
-    device = tf.pick_device(args.device)
-    loops = {"cached": our_decoder(device), "uncached": our_decoder(device, tf.uncached_search)}
+    device, loops = tf.pick_device(args.device), {}
+    for dtype in dict.fromkeys([torch.float32, tf.pick_precision(device)]):
+        for name, search in ("cached", tf.greedy_search), ("uncached", tf.uncached_search):
+            loops[f"{name}, {str(dtype)[6:]}"] = our_decoder(device, dtype, search)
     rows = [[f"{n}, greedy", *speeds(args, loops, n, beam=1, length=96)] for n in args.sentences]
     table(["tokens/s, 96 tokens", *loops], rows)
 
@@ -264,7 +267,7 @@ def main() -> None:
     for function, minutes in (race, 10), (departures, 1.25):
         options[function].add_argument("--minutes", type=float, default=minutes, help="of each run")
     options[steps].add_argument("--updates", type=int, default=15, help="in each timing")
-    options[cache].add_argument("--sentences", type=int, nargs="+", default=[1, 4])
+    options[cache].add_argument("--sentences", type=int, nargs="+", default=[1, 4, 16])
     options[command].add_argument("--model", required=True)
     options[command].add_argument("--text", type=Path, required=True, help="one sentence a line")
     args, flags = parser.parse_known_args()

@@ -52,7 +52,7 @@ def test_every_decoder_makes_the_same_number_of_tokens(run_main, monkeypatch):
     pytest.importorskip("ctranslate2")
     monkeypatch.setattr(bench, "PAPER_BASE", CONFIG)
     printed = run_main(bench, "decode", "--rounds", "1", "--device", "cpu")  # it counts them itself
-    for name in "ours, fp32", "Hugging Face, float32", "CTranslate2, int8":
+    for name in "ours, float32", "Hugging Face, float32", "CTranslate2, int8":
         assert re.search(f"{name} ({FIGURE}){{4}}", printed)
 
 

@@ -193,3 +193,17 @@ def test_a_wrong_model_or_language_gets_a_clear_message(run_main):
         with pytest.raises(SystemExit, match=message):
             run_main(translate, "Hello.", "--model", *flags)
     assert not Path("sprung").exists()
+
+
+@pytest.mark.parametrize("flags, used", [([], torch.float32), (["--half"], torch.bfloat16)])
+def test_16_bits_are_used_only_when_asked_for(flags, used, run_main, monkeypatch):
+    search, seen = translate.beam_search, []
+
+    def spy(model, source, beam):
+        seen.append(model.embedding.table.dtype)
+        return search(model, source, beam=beam)
+
+    monkeypatch.setattr(translate, "beam_search", spy)
+    monkeypatch.setattr(translate.tf, "pick_precision", lambda device: torch.bfloat16)
+    assert run_main(translate, ENGLISH, "--device", "cpu", *flags) == SPANISH + "\n"
+    assert seen == [used]
