@@ -27,7 +27,7 @@ Contents
     4. Blocks                       attention and feed-forward, stacked
     5. Models                       the translator, and a decoder-only language model
     6. Decoding                     the plain loop, greedy search, beam search
-    7. Training                     loss, schedules, optimizer, batches, device
+    7. Training                     loss, schedules, batches, device; then two speed-ups
 
 To copy a section, take the imports and token ids below, and the sections that its heading names.
 "§3.2" and "eq. 1" point into the paper. Where the code departs from the paper, it says why.
@@ -134,7 +134,7 @@ def padding_mask(tokens: Tensor) -> Tensor:
 def causal_mask(tokens: Tensor, start: int = 0) -> Tensor:
     """Hide the future, so that a position cannot read the token that it must predict (§3.2.3).
 
-    query 0    1 0 0        `start` counts earlier, cached tokens, which all may see.
+    query 0    1 0 0        `start`, 0 until section 3, counts earlier tokens that all may see.
     query 1    1 1 0        Filler comes last, so this hides it from real tokens too.
     query 2    1 1 1        [B, T] -> [1, T, start + T]
     """
@@ -274,6 +274,8 @@ class MultiHeadAttention(nn.Module):
             if self not in cache.memory:
                 cache.memory[self] = self.keys_and_values(memory)
             key, value = cache.memory[self]
+            # A search may try K translations of each source. Laid end to end, they share its keys.
+            x = x.reshape(len(memory), -1, x.size(-1))  # [B * K, T, D] -> [B, K * T, D]
         if self.group_size > 1:  # lend each key/value head to its whole group: G -> H
             key = key.repeat_interleave(self.group_size, dim=1)
             value = value.repeat_interleave(self.group_size, dim=1)
@@ -288,10 +290,10 @@ class MultiHeadAttention(nn.Module):
         cache: KVCache | None = None,
     ) -> Tensor:
         query, key, value = self.project(x, memory, cache)
-        mask = None if mask is None else mask.unsqueeze(-3)  # the same mask for every head
+        mask = None if mask is None else mask.unsqueeze(-3)  # [B, 1, Q, M]: alike for every head
         # This is attention() of section 2 as one call, which most devices run as one fast kernel.
         answers = F.scaled_dot_product_attention(query, key, value, mask)  # [B, H, Q, E]
-        return self.output(answers.transpose(1, 2).flatten(2))  # join the heads: [B, Q, D]
+        return self.output(answers.transpose(1, 2).reshape(x.shape))  # join the heads: [B, Q, D]
 
     def weights(
         self, x: Tensor, memory: Tensor | None = None, *, mask: Tensor | None = None
@@ -357,7 +359,7 @@ class Residual(nn.Module):
         self.pre_norm = config.pre_norm
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        """Further arguments go to the sublayer as they are."""
+        """Further arguments go to the sublayer as they are.  [B, L, D] -> [B, L, D]"""
         if self.pre_norm:
             return x + self.dropout(self.sublayer(self.norm(x), *args, **kwargs))
         return self.norm(x + self.dropout(self.sublayer(x, *args, **kwargs)))
@@ -392,16 +394,12 @@ class DecoderBlock(nn.Module):
         x: Tensor,
         memory: Tensor,  # the encoder's output, [B, S, D]
         *,
-        target_mask: Tensor,
-        source_mask: Tensor,
+        target_mask: Tensor,  # causal, [1, T, T]
+        source_mask: Tensor,  # padding, [B, 1, S]
         cache: KVCache | None = None,
     ) -> Tensor:
         x = self.self_attention(x, mask=target_mask, cache=cache)
-        if len(x) == len(memory):  # one translation of each source
-            x = self.cross_attention(x, memory, mask=source_mask, cache=cache)
-        else:  # beam search (section 6) has K; laid end to end, they share their source's keys
-            joined = x.unflatten(0, (len(memory), -1)).flatten(1, 2)  # [B, K * T, D]
-            x = self.cross_attention(joined, memory, mask=source_mask, cache=cache).view_as(x)
+        x = self.cross_attention(x, memory, mask=source_mask, cache=cache)
         return self.feed_forward(x)
 
 
@@ -512,7 +510,8 @@ def length_limits(source: Tensor) -> Tensor:
 def next_log_probs(model: Transformer, x: Tensor, length: int, limits: Tensor) -> Tensor:
     """Log-probabilities of the token that follows `length` others, with -inf for forbidden ones.
 
-    x is the decoder's output, of which only the last position matters.  [B, T, D] -> [B, V]
+    x is the decoder's output, of which only the last position matters, and `limits` [B] comes from
+    length_limits().                                                         [B, T, D] -> [B, V]
     """
     log_probs = model.embedding.logits(x[:, -1]).log_softmax(dim=-1, dtype=torch.float32)
     log_probs[:, PAD] = log_probs[:, BOS] = -math.inf
@@ -531,7 +530,7 @@ def uncached_search(model: Transformer, source: Tensor) -> list[list[int]]:
     limits = length_limits(source)
     prefix = source.new_full((len(source), 1), BOS)  # [B, 1], growing to [B, T]
     while not (prefix == EOS).any(dim=1).all():
-        x = model.decode(prefix, memory, source_mask)
+        x = model.decode(prefix, memory, source_mask)  # [B, T, D]
         token = next_log_probs(model, x, prefix.size(1) - 1, limits).argmax(dim=-1)  # [B]
         prefix = torch.cat([prefix, token[:, None]], dim=1)
     return [row[1 : row.index(EOS)] for row in prefix.tolist()]
@@ -553,7 +552,7 @@ def greedy_search(model: Transformer, source: Tensor) -> list[list[int]]:
         x = model.decode(token[:, None], memory, source_mask, cache)  # [B, 1, D]
         written = cache.length - 1  # BOS does not count
         token = next_log_probs(model, x, written, limits[sentences]).argmax(dim=-1)  # [B]
-        keep = (token != EOS).nonzero()[:, 0]
+        keep = (token != EOS).nonzero()[:, 0]  # the numbers of the rows that go on
         if len(keep) < len(sentences):
             sentences, token = sentences[keep], token[keep]
             memory, source_mask = memory[keep], source_mask[keep]
@@ -592,13 +591,13 @@ def beam_search(
     while len(sentences):
         # Extend every beam by every token, and keep the K best of each sentence's K * V candidates.
         x = model.decode(prefixes[:, -1:], memory, source_mask, cache)  # [B * K, 1, D]
-        width, vocab_size = scores.size(1), model.config.vocab_size
+        width, vocab_size = scores.size(1), model.config.vocab_size  # K, V
         written = cache.length - 1  # BOS does not count
-        log_probs = next_log_probs(model, x, written, limits.repeat_interleave(width))
+        log_probs = next_log_probs(model, x, written, limits.repeat_interleave(width))  # [B * K, V]
         candidates = log_probs.add_(scores.view(-1, 1)).view(len(sentences), -1)  # [B, K * V]
         scores, choices = candidates.topk(min(beam, candidates.size(1)))  # [B, K], best first
         tokens = choices % vocab_size  # candidate k * V + v is beam k, followed by token v
-        first_rows = width * torch.arange(len(sentences), device=source.device)
+        first_rows = width * torch.arange(len(sentences), device=source.device)  # [B], of beam 0
         parents = first_rows[:, None] + choices // vocab_size  # [B, K], the rows that they extend
 
         # A candidate that ends in EOS is finished: record it if it is the best yet, and retire it.
@@ -610,7 +609,7 @@ def beam_search(
         scores = scores.masked_fill(tokens == EOS, -math.inf)
 
         # Scores only fall. So a sentence is done when no beam could win even at full length.
-        hope = scores.amax(dim=1) / length_penalty(limits + 1, alpha)
+        hope = scores.amax(dim=1) / length_penalty(limits + 1, alpha)  # [B]
         keep = (hope > best).nonzero()[:, 0]
         if len(keep) < len(sentences):
             sentences, limits, best = sentences[keep], limits[keep], best[keep]
@@ -643,50 +642,6 @@ def smoothed_loss(log_probs: Tensor, targets: Tensor, smoothing: float) -> Tenso
     return losses.masked_fill(targets == PAD, 0).sum()
 
 
-class ChunkedLoss(torch.autograd.Function):
-    """smoothed_loss() straight from the decoder's output, faster and in less memory.
-
-    The scores [N, V] are by far the largest tensor of a step, and autograd goes over them many
-    times. But their gradient is simply (predicted - wanted) probabilities. So we take a few rows at
-    a time, work out their loss and gradient together, and never hold all the scores.
-
-    An autograd.Function brings its own gradient: forward() leaves it in `ctx`, and backward() hands
-    it over. The second result is the loss without smoothing, for reporting.
-
-        loss, unsmoothed = ChunkedLoss.apply(x [N, D], table [V, D], targets [N], smoothing)
-    """
-
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, table: Tensor, targets: Tensor, smoothing: float
-    ) -> tuple[Tensor, Tensor]:
-        loss, unsmoothed = torch.zeros(2, device=x.device).unbind()
-        x_grad, table_grad = torch.empty_like(x), torch.zeros_like(table)
-        size = 256 if x.is_cpu else 4096  # a CPU is faster on small pieces; a GPU wants more work
-        for start in range(0, len(x), size):
-            rows = slice(start, start + size)
-            log_probs = (x[rows] @ table.T).log_softmax(dim=-1, dtype=torch.float32)  # [size, V]
-            loss = loss + smoothed_loss(log_probs, targets[rows], smoothing)
-            unsmoothed = unsmoothed + F.nll_loss(
-                log_probs, targets[rows], ignore_index=PAD, reduction="sum"
-            )
-            true_token = targets[rows, None]  # [size, 1]
-            # Predicted - wanted: take the even share from every token, the rest from the true one.
-            error = log_probs.exp_().sub_(smoothing / len(table))
-            error.scatter_(1, true_token, error.gather(1, true_token) - (1 - smoothing))
-            real = true_token != PAD
-            x_grad[rows] = (error @ table) * real  # the chain rule, for scores = x @ table.T
-            table_grad += error.T @ (x[rows] * real)
-        ctx.save_for_backward(x_grad, table_grad)
-        ctx.mark_non_differentiable(unsmoothed)
-        return loss, unsmoothed
-
-    @staticmethod
-    def backward(ctx: Any, *loss_grads: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        x_grad, table_grad = ctx.saved_tensors
-        return x_grad * loss_grads[0], table_grad * loss_grads[0], None, None
-
-
 def noam_schedule(step: int, *, d_model: int, warmup_steps: int) -> float:
     """The paper's learning rate (§5.3, eq. 3): up in a line, then down like 1 / sqrt(step).
 
@@ -703,6 +658,68 @@ def budget_schedule(progress: float, *, warmup: float, decay: float) -> float:
     budget, hold, and fall to zero during the last `decay` of it. Both shares must be above 0.
     """
     return max(0.0, min(progress / warmup, 1.0, (1 - progress) / decay))
+
+
+def bucket_width(length: int) -> int:
+    """Round a length up to one of few widths: 2, 4, ... 16, 20, 24, 28, 32, 40, 48, 56, 64, ..."""
+    step = max(2, 2 ** (length.bit_length() - 3))
+    return math.ceil(length / step) * step
+
+
+def length_buckets(lengths: Tensor, *, batch_tokens: int, seed: int) -> list[Tensor]:
+    """Deal the sentence pairs into batches of similar length, in random order (§5.1).
+
+    Random batches would be mostly filler. Here each pair goes to the bucket for its longer side,
+    and a batch takes as many pairs from one bucket as fit into `batch_tokens`. So every batch costs
+    about the same, and there are few shapes, which matters on Apple's GPUs: they compile each one.
+
+    `lengths` [pairs, 2] holds source and target lengths; a batch is a tensor of indices into it.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    longer = lengths.amax(dim=1)  # [pairs]
+    width_for = longer.new_tensor([bucket_width(n) for n in range(int(longer.max()) + 1)])
+    widths = width_for[longer]  # [pairs], each one's bucket
+    batches: list[Tensor] = []
+    for width in widths.unique().tolist():
+        pairs = (widths == width).nonzero()[:, 0]
+        pairs = pairs[torch.randperm(len(pairs), generator=generator, device="cpu")]
+        # Sort by target, then source length (the shuffle breaks ties), for still less filler.
+        pairs = pairs[(lengths[pairs, 1] * width + lengths[pairs, 0]).argsort(stable=True)]
+        batches += pairs.split(max(1, batch_tokens // width))
+    order = torch.randperm(len(batches), generator=generator, device="cpu")
+    return [batches[index] for index in order.tolist()]
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    """The named device, or the best there is: NVIDIA's GPU (cuda), Apple's (mps), or the CPU."""
+    present = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    if name == "auto":
+        name = next(kind for kind in present if present[kind])
+    if not present.get(name):
+        raise ValueError(f"torch finds no {name} device here; choose from auto, cuda, mps and cpu")
+    if name == "cuda":  # cuDNN's attention plans anew for every shape, and our shapes keep changing
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    return torch.device(name)
+
+
+def pick_precision(device: torch.device) -> torch.dtype:
+    """The type for matrix products: 16 bits where the hardware has them, as emulation is slow."""
+    if device.type == "cuda":  # small gradients vanish in fp16, so train.py scales the loss up
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    if device.type == "cpu":
+        features = torch.cpu.get_capabilities()
+        if features.get("avx512_bf16") or features.get("amx_bf16"):
+            return torch.bfloat16
+    return torch.float32  # also on MPS, where bf16 is reported to train no faster
+
+
+# That is all that the paper's recipe needs. The rest only makes training faster: an optimizer that
+# learns more from each batch, and the same loss for less work.
 
 
 def orthogonalize(x: Tensor) -> Tensor:
@@ -764,58 +781,45 @@ class Muon(torch.optim.Optimizer):
                     matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=size)
 
 
-def bucket_width(length: int) -> int:
-    """Round a length up to one of few widths: 2, 4, ... 16, 20, 24, 28, 32, 40, 48, 56, 64, ..."""
-    step = max(2, 2 ** (length.bit_length() - 3))
-    return math.ceil(length / step) * step
+class ChunkedLoss(torch.autograd.Function):
+    """smoothed_loss() straight from the decoder's output, faster and in less memory.
 
+    The scores [N, V] are by far the largest tensor of a step, and autograd goes over them many
+    times. But their gradient is simply (predicted - wanted) probabilities. So we take a few rows at
+    a time, work out their loss and gradient together, and never hold all the scores.
 
-def length_buckets(lengths: Tensor, *, batch_tokens: int, seed: int) -> list[Tensor]:
-    """Deal the sentence pairs into batches of similar length, in random order (§5.1).
+    An autograd.Function brings its own gradient: forward() leaves it in `ctx`, and backward() hands
+    it over. The second result is the loss without smoothing, for reporting.
 
-    Random batches would be mostly filler. Here each pair goes to the bucket for its longer side,
-    and a batch takes as many pairs from one bucket as fit into `batch_tokens`. So every batch costs
-    about the same, and there are few shapes, which matters on Apple's GPUs: they compile each one.
-
-    `lengths` [pairs, 2] holds source and target lengths; a batch is a tensor of indices into it.
+        loss, unsmoothed = ChunkedLoss.apply(x [N, D], table [V, D], targets [N], smoothing)
     """
-    generator = torch.Generator().manual_seed(seed)
-    longer = lengths.amax(dim=1)
-    widths = longer.new_tensor([bucket_width(n) for n in range(int(longer.max()) + 1)])[longer]
-    batches: list[Tensor] = []
-    for width in widths.unique().tolist():
-        pairs = (widths == width).nonzero()[:, 0]
-        pairs = pairs[torch.randperm(len(pairs), generator=generator, device="cpu")]
-        # Sort by target, then source length (the shuffle breaks ties), for still less filler.
-        pairs = pairs[(lengths[pairs, 1] * width + lengths[pairs, 0]).argsort(stable=True)]
-        batches += pairs.split(max(1, batch_tokens // width))
-    order = torch.randperm(len(batches), generator=generator, device="cpu")
-    return [batches[index] for index in order.tolist()]
 
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, table: Tensor, targets: Tensor, smoothing: float
+    ) -> tuple[Tensor, Tensor]:
+        loss, unsmoothed = torch.zeros(2, device=x.device).unbind()
+        x_grad, table_grad = torch.empty_like(x), torch.zeros_like(table)
+        size = 256 if x.is_cpu else 4096  # a CPU is faster on small pieces; a GPU wants more work
+        for start in range(0, len(x), size):
+            rows = slice(start, start + size)
+            log_probs = (x[rows] @ table.T).log_softmax(dim=-1, dtype=torch.float32)  # [size, V]
+            loss = loss + smoothed_loss(log_probs, targets[rows], smoothing)
+            unsmoothed = unsmoothed + F.nll_loss(
+                log_probs, targets[rows], ignore_index=PAD, reduction="sum"
+            )
+            true_token = targets[rows, None]  # [size, 1]
+            # Predicted - wanted: take the even share from every token, the rest from the true one.
+            error = log_probs.exp_().sub_(smoothing / len(table))
+            error.scatter_(1, true_token, error.gather(1, true_token) - (1 - smoothing))
+            real = true_token != PAD
+            x_grad[rows] = (error @ table) * real  # the chain rule, for scores = x @ table.T
+            table_grad += error.T @ (x[rows] * real)
+        ctx.save_for_backward(x_grad, table_grad)
+        ctx.mark_non_differentiable(unsmoothed)
+        return loss, unsmoothed
 
-def pick_device(name: str = "auto") -> torch.device:
-    """The named device, or the best there is: NVIDIA's GPU (cuda), Apple's (mps), or the CPU."""
-    present = {
-        "cuda": torch.cuda.is_available(),
-        "mps": torch.backends.mps.is_available(),
-        "cpu": True,
-    }
-    if name == "auto":
-        name = next(kind for kind in present if present[kind])
-    if not present.get(name):
-        raise ValueError(f"torch finds no {name} device here; choose from auto, cuda, mps and cpu")
-    if name == "cuda":  # cuDNN's attention plans anew for every shape, and our shapes keep changing
-        torch.backends.cuda.enable_cudnn_sdp(False)
-    return torch.device(name)
-
-
-def pick_precision(device: torch.device) -> torch.dtype:
-    """The type for matrix products: 16 bits where the hardware has them, as emulation is slow."""
-    if device.type == "cuda":  # small gradients vanish in fp16, so train.py scales the loss up
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float16
-    if device.type == "cpu":
-        features = torch.cpu.get_capabilities()
-        if features.get("avx512_bf16") or features.get("amx_bf16"):
-            return torch.bfloat16
-    return torch.float32  # also on MPS, where bf16 is reported to train no faster
+    @staticmethod
+    def backward(ctx: Any, *loss_grads: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        x_grad, table_grad = ctx.saved_tensors
+        return x_grad * loss_grads[0], table_grad * loss_grads[0], None, None
