@@ -33,7 +33,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import transformer as tf
 import translate
-from translate import Translator, load_file, load_tokenizer, plain
+from translate import TO_SOURCE, TO_TARGET, Translator, load_file, load_tokenizer, plain
 
 try:
     import sacrebleu
@@ -171,7 +171,6 @@ def say(text: str, end: str = "\n") -> None:
 # ==================================================================================================
 
 Texts = list[tuple[str, str]]
-TO_TARGET, TO_SOURCE = map(translate.SPECIAL_TOKENS.index, ["[TO TARGET]", "[TO SOURCE]"])
 CACHE_VERSION = 1  # raise it whenever the tokenizer, the filters or the cache's layout change
 
 
@@ -377,13 +376,14 @@ def save(contents: dict[str, Any], path: Path) -> None:
 def score(translator: Translator, pairs: Texts, to: str, beam: int) -> tuple[Texts, dict[str, Any]]:
     """Translate the first of each pair: sources with their translations, and sacreBLEU's scores."""
     sources, references = zip(*pairs, strict=True)
-    outputs, scores = translator.translate_sentences(sources, to=to, beam=beam), {}
+    outputs = translator.translate_sentences(sources, to=to, beam=beam)
+    scores: dict[str, Any] = {}
     if sacrebleu:
         bleu = sacrebleu.BLEU(force=True, tokenize=BLEU_TOKENS.get(to))
         scores["bleu"] = bleu.corpus_score(outputs, [references]).score
         scores["chrf"] = sacrebleu.CHRF().corpus_score(outputs, [references]).score
-    signature = {"signature": str(bleu.get_signature())} if scores else {}
-    return list(zip(sources, outputs, strict=True)), scores | signature
+        scores["signature"] = str(bleu.get_signature())
+    return list(zip(sources, outputs, strict=True)), scores
 
 
 @dataclass
@@ -484,13 +484,13 @@ class Run:
         s, named = self.settings, list(self.model.named_parameters())
         matrices = [p for name, p in named if p.ndim == 2 and "embedding" not in name]
         others = [p for name, p in named if p.ndim != 2 or "embedding" in name]
-        groups = [{"params": others, "weight_decay": 0.0}]
-        if s.optimizer == "adam":
-            groups.append({"params": matrices, "weight_decay": s.weight_decay})
         fused = self.device.type != "mps"  # there the fused kernel is still a prototype
-        adam = torch.optim.AdamW(groups, s.lr, betas=(0.9, 0.98), eps=1e-9, fused=fused)
+        adam = torch.optim.AdamW(others, s.lr, (0.9, 0.98), eps=1e-9, weight_decay=0, fused=fused)
+        if s.optimizer == "adam":
+            adam.add_param_group({"params": matrices, "weight_decay": s.weight_decay})
+            return [adam]
         muon = tf.Muon(matrices, lr=s.muon_lr, momentum=s.momentum, weight_decay=s.weight_decay)
-        return [adam] if s.optimizer == "adam" else [adam, muon]
+        return [adam, muon]
 
     # --- One step ---
 
@@ -693,8 +693,9 @@ class Run:
         """Score the best model on the whole test split, with translate.py's default search."""
         split, best = "test" if "test" in self.splits else "validation", copy.deepcopy(self.model)
         best.load_state_dict(load_file(self.folder / "model.pt")["weights"])
-        for name, to, pairs in self.directions(self.splits[split]) if sacrebleu else []:
-            _, found = score(self.translator(best), pairs, to, translate.BEAM)
+        translator = self.translator(best)
+        for name, to, pairs in self.directions(self.splits[split]):
+            _, found = score(translator, pairs, to, translate.BEAM)
             self.log("final", direction=name, split=split, **found)
             say(f"{split.title()} {name}: BLEU {found['bleu']:.2f}, chrF {found['chrf']:.2f}")
             say(f"    {len(pairs):,} sentences, beam {translate.BEAM}, {found['signature']}")
@@ -747,7 +748,8 @@ def train(run: Run) -> None:
     run.checkpoint()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # all is saved: Ctrl-C may just quit
     run.evaluate()
-    run.test()
+    if sacrebleu:
+        run.test()
     state.finished = True
     run.checkpoint()
 

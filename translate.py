@@ -22,7 +22,6 @@ import torch
 from tokenizers import Tokenizer
 
 import transformer as tf
-from transformer import EOS, PAD, Config, Transformer, beam_search, greedy_search
 
 FORMAT = 1  # of model.pt and resume.pt; docs/run-folder.md describes both
 MODEL_FACTS = "source", "targets", "max_length", "habits"  # saved as they are: see Translator
@@ -30,6 +29,7 @@ STARTER = Path(__file__).parent / "starter" / "model.pt"
 BEAM = 4
 MAX_LINE = 100_000  # characters
 SPECIAL_TOKENS = ["[PAD]", "[BOS]", "[EOS]", "[TO TARGET]", "[TO SOURCE]"]  # ids 0 to 4
+TAGS = TO_TARGET, TO_SOURCE = 3, 4  # a model of both directions is told which one is wanted
 Habits = dict[str, Any]  # how a language was written in the training text: see conform()
 
 # Text is cut at these, and they pass through untranslated.
@@ -76,7 +76,7 @@ def load_file(path: Path) -> dict[str, Any]:
 
 @dataclass
 class Translator:
-    model: Transformer
+    model: tf.Transformer
     tokenizer: Tokenizer
     source: str  # the language that the run translated from
     targets: list[str]  # the languages that it writes: the run's target, and perhaps its source
@@ -93,7 +93,7 @@ class Translator:
         if device == "auto" and place.type == "mps":  # it compiles and keeps a graph per shape,
             place = torch.device("cpu")  # and every step of decoding has a new shape
         try:
-            model = Transformer(Config(**saved["config"]))
+            model = tf.Transformer(tf.Config(**saved["config"]))
             model.load_state_dict(saved["weights"])
             facts = {name: saved[name] for name in MODEL_FACTS}
             tokenizer = load_tokenizer(saved["tokenizer"])
@@ -113,20 +113,20 @@ class Translator:
         return [self.source, *self.targets][self.direction(to)]
 
     def encode(self, sentence: str, to: str | None = None) -> list[int]:
-        """The encoder's input. A model of both directions is first told which one is wanted."""
+        """The encoder's input: the direction's tag if there is a choice, the tokens, and EOS."""
         if re.search("[\udc80-\udcff]", sentence):  # how Python hands over undecodable bytes
             raise ValueError("the text is not UTF-8; set your terminal's encoding to UTF-8")
-        tag = [EOS + 1 + self.direction(to)] if len(self.targets) > 1 else []
-        return [*tag, *self.tokenizer.encode(plain(sentence)).ids, EOS]
+        tag = [TAGS[self.direction(to)]] if len(self.targets) > 1 else []
+        return [*tag, *self.tokenizer.encode(plain(sentence)).ids, tf.EOS]
 
     def pad(self, rows: list[list[int]]) -> torch.Tensor:
         width, device = max(map(len, rows)), self.model.embedding.table.device
-        return torch.tensor([row + [PAD] * (width - len(row)) for row in rows], device=device)
+        return torch.tensor([row + [tf.PAD] * (width - len(row)) for row in rows], device=device)
 
     def search(self, source: torch.Tensor, beam: int) -> list[list[int]]:
         if beam == 1:
-            return greedy_search(self.model, source)
-        return beam_search(self.model, source, beam=beam)
+            return tf.greedy_search(self.model, source)
+        return tf.beam_search(self.model, source, beam=beam)
 
     def translate_sentences(
         self, sentences: Sequence[str], *, to: str | None = None, beam: int = BEAM

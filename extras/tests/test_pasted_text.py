@@ -10,6 +10,7 @@ import torch
 from conftest import start
 
 import train
+import transformer as tf
 import translate
 from translate import STARTER
 
@@ -110,7 +111,7 @@ def test_one_word_in_gives_no_long_loop_out(starter):
 
 def test_the_model_cannot_add_a_line(starter, monkeypatch):
     ids = starter.tokenizer.encode("a\nb\r\u2028c").ids
-    monkeypatch.setattr(translate, "beam_search", lambda *_, **__: [ids])
+    monkeypatch.setattr(tf, "beam_search", lambda *_, **__: [ids])
     assert starter.translate(["Hello."]) == ["a b c"]
 
 
@@ -197,13 +198,13 @@ def test_a_wrong_model_or_language_gets_a_clear_message(run_main):
 
 @pytest.mark.parametrize("flags, used", [([], torch.float32), (["--half"], torch.bfloat16)])
 def test_16_bits_are_used_only_when_asked_for(flags, used, run_main, monkeypatch):
-    search, seen = translate.beam_search, []
+    search, seen = tf.beam_search, []
 
     def spy(model, source, beam):
         seen.append(model.embedding.table.dtype)
         return search(model, source, beam=beam)
 
-    monkeypatch.setattr(translate, "beam_search", spy)
-    monkeypatch.setattr(translate.tf, "pick_precision", lambda device: torch.bfloat16)
+    monkeypatch.setattr(tf, "beam_search", spy)
+    monkeypatch.setattr(tf, "pick_precision", lambda device: torch.bfloat16)
     assert run_main(translate, ENGLISH, "--device", "cpu", *flags) == SPANISH + "\n"
     assert seen == [used]
