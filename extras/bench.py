@@ -166,6 +166,11 @@ def departures(args: argparse.Namespace, flags: list[str], scratch: Path) -> Non
     table(["", *results["ours"]], [[name, *row.values()] for name, row in results.items()])
 
 
+def precisions(device: torch.device) -> dict[str, torch.dtype]:
+    """32 bits, and 16 where the device has them, by name."""
+    return {str(dtype)[6:]: dtype for dtype in (torch.float32, tf.pick_precision(device))}
+
+
 def our_decoder(device: torch.device, dtype: torch.dtype, greedy: Any = tf.greedy_search) -> Any:
     """Like those of peers.py: (source, beam, length) gives each translation's length."""
     model = tf.Transformer(PAPER_BASE).to(device, dtype).eval()
@@ -201,9 +206,9 @@ def decode(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
         raise ValueError(f'{error.name} is missing: pip install ".[bench]"') from error
     device, config = tf.pick_device(args.device), PAPER_BASE
     decoders: dict[str, peers.Decoder] = {}
-    for dtype in dict.fromkeys([torch.float32, tf.pick_precision(device)]):
-        decoders[f"ours, {str(dtype)[6:]}"] = our_decoder(device, dtype)
-        decoders[f"Hugging Face, {str(dtype)[6:]}"] = peers.hugging_face(config, device, dtype)
+    for kind, dtype in precisions(device).items():
+        decoders[f"ours, {kind}"] = our_decoder(device, dtype)
+        decoders[f"Hugging Face, {kind}"] = peers.hugging_face(config, device, dtype)
     for kind in "float32", "int8":
         decoders[f"CTranslate2, {kind}"] = peers.ctranslate(config, device, kind)
     cases = {"1, greedy": (1, 1), "1, beam 4": (1, 4), "32, greedy": (32, 1), "32, beam 4": (32, 4)}
@@ -213,9 +218,9 @@ def decode(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
 
 def cache(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
     device, loops = tf.pick_device(args.device), {}
-    for dtype in dict.fromkeys([torch.float32, tf.pick_precision(device)]):
+    for kind, dtype in precisions(device).items():
         for name, search in ("cached", tf.greedy_search), ("uncached", tf.uncached_search):
-            loops[f"{name}, {str(dtype)[6:]}"] = our_decoder(device, dtype, search)
+            loops[f"{name}, {kind}"] = our_decoder(device, dtype, search)
     rows = [[f"{n}, greedy", *speeds(args, loops, n, beam=1, length=96)] for n in args.sentences]
     table(["tokens/s, 96 tokens", *loops], rows)
 
