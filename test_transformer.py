@@ -14,6 +14,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import datasets
 import pytest
 import torch
 import torch.nn.functional as F
@@ -21,25 +22,57 @@ from torch import nn
 from torch.testing import assert_close
 
 import train
-import transformer as tf
-from transformer import BOS, EOS, PAD
-from translate import SPECIAL_TOKENS, Translator
+import transformer
+from transformer import (
+    BOS,
+    EOS,
+    PAD,
+    ChunkedLoss,
+    Config,
+    DecoderBlock,
+    DecoderOnlyTransformer,
+    KVCache,
+    MultiHeadAttention,
+    Muon,
+    PerHeadAttention,
+    SingleHeadAttention,
+    TokenEmbedding,
+    Transformer,
+    attention,
+    beam_search,
+    bucket_width,
+    budget_schedule,
+    causal_mask,
+    greedy_search,
+    length_buckets,
+    noam_schedule,
+    padding_mask,
+    pick_device,
+    pick_precision,
+    shift_right,
+    smoothed_loss,
+    uncached_search,
+)
+from transformer_translator.settings import make_settings
+from transformer_translator.splits import load_splits, texts
+from transformer_translator.translator import Translator
+from transformer_translator.vocabulary import SPECIAL_TOKENS, train_tokenizer
 
 ROOT = Path(__file__).parent
-CONFIG = tf.Config(vocab_size=20, d_model=16, d_ff=24, heads=4, encoder_layers=2, decoder_layers=2)
+CONFIG = Config(vocab_size=20, d_model=16, d_ff=24, heads=4, encoder_layers=2, decoder_layers=2)
 SOURCE = torch.tensor([[5, 6, 7, 8, EOS], [9, 10, EOS, PAD, PAD], [11, EOS, PAD, PAD, PAD]])
 TARGET = torch.tensor([[12, 13, 14, EOS], [15, EOS, PAD, PAD], [16, 17, EOS, PAD]])
-PREFIX = tf.shift_right(TARGET)
+PREFIX = shift_right(TARGET)
 
 
 @pytest.fixture(autouse=True)
 def same_randomness_and_no_network(monkeypatch, tmp_path):
     torch.manual_seed(0)
-    monkeypatch.setattr(train.datasets.config, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(train.datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
 
 
-def make_model(kind=tf.Transformer, **changes):
+def make_model(kind=Transformer, **changes):
     """Random all through: fresh weights would mostly repeat their input, and hide mistakes."""
     model = kind(replace(CONFIG, **changes)).eval()
     for parameter in model.parameters():
@@ -51,7 +84,7 @@ def make_model(kind=tf.Transformer, **changes):
 
 
 def test_embedding_is_the_scaled_row_plus_the_papers_sinusoid():
-    embedding = tf.TokenEmbedding(vocab_size=20, d_model=16)
+    embedding = TokenEmbedding(vocab_size=20, d_model=16)
     angles = [3 / 10_000 ** (2 * i / 16) for i in range(8)]
     position = torch.tensor([wave(angle) for angle in angles for wave in (math.sin, math.cos)])
     assert_close(embedding(SOURCE)[0, 3], embedding.table[8] * 4 + position)
@@ -59,15 +92,15 @@ def test_embedding_is_the_scaled_row_plus_the_papers_sinusoid():
 
 def test_attention_equals_torchs():
     query, key, value = torch.randn(3, 4, 8), torch.randn(3, 5, 8), torch.randn(3, 5, 8)
-    mask = tf.padding_mask(SOURCE)
-    answer, weights = tf.attention(query, key, value, mask)
+    mask = padding_mask(SOURCE)
+    answer, weights = attention(query, key, value, mask)
     assert_close(answer, F.scaled_dot_product_attention(query, key, value, mask))
     assert (weights[1, :, :3] > 0).all() and (weights[1, :, 3:] == 0).all()
 
 
 @pytest.mark.parametrize("kv_heads", [4, 2, 1])
 def test_a_list_of_heads_equals_batched_heads(kv_heads):
-    batched, listed = tf.MultiHeadAttention(16, 4, kv_heads), tf.PerHeadAttention(16, 4)
+    batched, listed = MultiHeadAttention(16, 4, kv_heads), PerHeadAttention(16, 4)
     for h, head in enumerate(listed.heads):
         group = h // (4 // kv_heads)  # the heads of a group have the same keys and values
         head.query.weight.data = batched.query.weight.split(4)[h]
@@ -75,12 +108,12 @@ def test_a_list_of_heads_equals_batched_heads(kv_heads):
         head.value.weight.data = batched.value.weight.split(4)[group]
         head.output.weight.data = batched.output.weight.split(4, dim=1)[h]
     x, memory = torch.randn(3, 4, 16), torch.randn(3, 5, 16)
-    for seen, mask in (None, None), (None, tf.causal_mask(TARGET)), (memory, SOURCE[:, None] > 0):
+    for seen, mask in (None, None), (None, causal_mask(TARGET)), (memory, SOURCE[:, None] > 0):
         assert_close(listed(x, seen, mask=mask), batched(x, seen, mask=mask))
 
 
 def test_one_batched_head_equals_the_single_head():
-    single, batched = tf.SingleHeadAttention(16), tf.MultiHeadAttention(16, heads=1)
+    single, batched = SingleHeadAttention(16), MultiHeadAttention(16, heads=1)
     batched.load_state_dict(single.state_dict())
     x = torch.randn(3, 4, 16)
     assert_close(single(x), batched(x))
@@ -92,11 +125,11 @@ def copy_attention(ours, theirs):
 
 
 def test_weights_for_plotting_equal_torchs():
-    ours, theirs = tf.MultiHeadAttention(16, 4), nn.MultiheadAttention(16, 4, batch_first=True)
+    ours, theirs = MultiHeadAttention(16, 4), nn.MultiheadAttention(16, 4, batch_first=True)
     copy_attention(ours, theirs)
     x, memory = torch.randn(3, 4, 16), torch.randn(3, 5, 16)
     _, expected = theirs(x, memory, memory, SOURCE == PAD, average_attn_weights=False)
-    assert_close(ours.weights(x, memory, mask=tf.padding_mask(SOURCE)), expected)
+    assert_close(ours.weights(x, memory, mask=padding_mask(SOURCE)), expected)
 
 
 # --- Blocks and models ---
@@ -114,7 +147,7 @@ def test_the_whole_stack_equals_torchs_in_outputs_and_gradients(pre_norm):
             setattr(layer, f"norm{number}", residual.norm)
         layer.linear1, layer.linear2 = block.feed_forward.sublayer.children()
         attentions.append((block.self_attention.sublayer, layer.self_attn))
-        if isinstance(block, tf.DecoderBlock):
+        if isinstance(block, DecoderBlock):
             attentions.append((block.cross_attention.sublayer, layer.multihead_attn))
     for pair in attentions:
         copy_attention(*pair)
@@ -142,7 +175,7 @@ def test_the_decoder_is_fed_the_target_one_step_late():
 
 
 def test_no_position_sees_the_future():
-    translator, language_model = make_model(), make_model(tf.DecoderOnlyTransformer)
+    translator, language_model = make_model(), make_model(DecoderOnlyTransformer)
     changed = PREFIX.index_fill(1, torch.tensor([2]), 19)
     for model in lambda prefix: translator(SOURCE, prefix), language_model:
         assert_close(model(PREFIX)[:, :2], model(changed)[:, :2])
@@ -152,10 +185,10 @@ def test_no_position_sees_the_future():
 def test_padding_changes_nothing_but_the_source_does():
     model = make_model()
     source, target = F.pad(SOURCE, (0, 3), value=PAD), F.pad(TARGET, (0, 2), value=PAD)
-    logits, padded = model(SOURCE, PREFIX), model(source, tf.shift_right(target))
+    logits, padded = model(SOURCE, PREFIX), model(source, shift_right(target))
     assert_close(padded[:, :4], logits)
-    loss = tf.smoothed_loss(logits.log_softmax(-1), TARGET, 0.1)
-    assert_close(tf.smoothed_loss(padded.log_softmax(-1), target, 0.1), loss)
+    loss = smoothed_loss(logits.log_softmax(-1), TARGET, 0.1)
+    assert_close(smoothed_loss(padded.log_softmax(-1), target, 0.1), loss)
     assert not torch.allclose(model(SOURCE.roll(1, dims=0), PREFIX), logits, atol=1e-3)
 
 
@@ -172,19 +205,19 @@ def test_dropout_acts_in_training_only():
 @pytest.mark.parametrize("sizes", [[1, 1, 1, 1], [1, 3], [2, 2]])
 @pytest.mark.parametrize("changes", [{}, {"kv_heads": 2, "pre_norm": False}])
 def test_cached_equals_uncached(sizes, changes):
-    model, cache = make_model(**changes), tf.KVCache()
+    model, cache = make_model(**changes), KVCache()
     encoded = model.encode(SOURCE)
     parts = [model.decode(part, *encoded, cache) for part in PREFIX.split(sizes, dim=1)]
     assert_close(torch.cat(parts, dim=1), model.decode(PREFIX, *encoded), atol=1e-5, rtol=0)
 
-    model, cache = make_model(tf.DecoderOnlyTransformer, **changes), tf.KVCache()
+    model, cache = make_model(DecoderOnlyTransformer, **changes), KVCache()
     parts = [model(part, cache) for part in PREFIX.split(sizes, dim=1)]
     assert_close(torch.cat(parts, dim=1), model(PREFIX), atol=1e-5, rtol=0)
     assert {key.size(1) for key, _ in cache.prefix.values()} == {changes.get("kv_heads", 4)}
 
 
 def test_the_cache_follows_reordered_beams():
-    model, cache, parents = make_model(), tf.KVCache(), torch.tensor([2, 0, 0])
+    model, cache, parents = make_model(), KVCache(), torch.tensor([2, 0, 0])
     encoded = model.encode(SOURCE[:1])  # one source, three beams
     model.decode(PREFIX[:, :3], *encoded, cache)
     cache.select_prefixes(parents)
@@ -195,13 +228,13 @@ def test_the_cache_follows_reordered_beams():
 
 def test_two_interleaved_translations_share_one_model():
     model = make_model()
-    jobs = [(model.encode(SOURCE[[row]]), PREFIX[[row]], tf.KVCache()) for row in (0, 1)]
+    jobs = [(model.encode(SOURCE[[row]]), PREFIX[[row]], KVCache()) for row in (0, 1)]
     for position, (encoded, prefix, cache) in itertools.product(range(4), jobs):
         step = model.decode(prefix[:, [position]], *encoded, cache)
         assert_close(step, model.decode(prefix, *encoded)[:, [position]], atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("search", [tf.greedy_search, tf.beam_search])
+@pytest.mark.parametrize("search", [greedy_search, beam_search])
 def test_a_search_projects_the_source_once_and_each_new_token_once(search):
     model, lengths = make_model(), {}
     for name, module in model.named_modules():
@@ -219,7 +252,7 @@ def test_a_search_projects_the_source_once_and_each_new_token_once(search):
 def undecided_model(seed, vocab_size=12):
     """A model whose translations depend on the source and the prefix, and differ in length."""
     torch.manual_seed(seed)
-    model = tf.Transformer(replace(CONFIG, vocab_size=vocab_size)).eval()
+    model = Transformer(replace(CONFIG, vocab_size=vocab_size)).eval()
     for parameter in model.decoder.parameters():
         nn.init.normal_(parameter, std=0.7)
     return model
@@ -228,11 +261,11 @@ def undecided_model(seed, vocab_size=12):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_plain_loop_greedy_search_and_a_beam_of_one_agree(seed):
     model = undecided_model(seed)
-    expected = tf.uncached_search(model, SOURCE)
-    assert tf.greedy_search(model, SOURCE) == tf.beam_search(model, SOURCE, beam=1) == expected
+    expected = uncached_search(model, SOURCE)
+    assert greedy_search(model, SOURCE) == beam_search(model, SOURCE, beam=1) == expected
 
 
-@pytest.mark.parametrize("search", [tf.greedy_search, tf.beam_search])
+@pytest.mark.parametrize("search", [greedy_search, beam_search])
 @pytest.mark.parametrize("seed", range(4))
 def test_a_sentence_translates_the_same_alone_and_in_any_batch(search, seed):
     model = undecided_model(seed)
@@ -244,20 +277,20 @@ def test_a_sentence_translates_the_same_alone_and_in_any_batch(search, seed):
 @pytest.mark.parametrize("alpha", [0.0, 0.6, 3.0])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_wide_beam_finds_what_trying_everything_finds(seed, alpha, monkeypatch):
-    monkeypatch.setattr(tf, "length_limits", lambda source: torch.tensor([4]))
+    monkeypatch.setattr(transformer, "length_limits", lambda source: torch.tensor([4]))
     model, source = undecided_model(seed, vocab_size=6), torch.tensor([[3, 4, 5, EOS]])
 
     def score(tokens):
         target = torch.tensor([[*tokens, EOS]])
-        logits = model(source, tf.shift_right(target))
+        logits = model(source, shift_right(target))
         log_prob = -F.cross_entropy(logits[0], target[0], reduction="sum").item()
         return log_prob / ((5 + target.size(1)) / 6) ** alpha
 
     everything = [list(t) for n in (1, 2, 3, 4) for t in itertools.product([3, 4, 5], repeat=n)]
-    assert tf.beam_search(model, source, beam=200, alpha=alpha) == [max(everything, key=score)]
+    assert beam_search(model, source, beam=200, alpha=alpha) == [max(everything, key=score)]
 
 
-@pytest.mark.parametrize("search", [tf.uncached_search, tf.greedy_search, tf.beam_search])
+@pytest.mark.parametrize("search", [uncached_search, greedy_search, beam_search])
 @pytest.mark.parametrize("liking, lengths", [(100, [1, 1, 1]), (-100, [20, 16, 14])])
 def test_output_is_never_empty_and_its_cap_grows_with_the_source(search, liking, lengths):
     model, bias = make_model(), torch.zeros(20)
@@ -276,18 +309,18 @@ def test_both_losses_equal_torchs(smoothing):
     targets, options = torch.randint(20, (1200,)), dict(ignore_index=PAD, reduction="sum")
     expected = F.cross_entropy(x @ table.T, targets, label_smoothing=smoothing, **options)
     gradients = torch.autograd.grad(expected / 99, [x, table], retain_graph=True)
-    chunked, unsmoothed = tf.ChunkedLoss.apply(x, table, targets, smoothing)
+    chunked, unsmoothed = ChunkedLoss.apply(x, table, targets, smoothing)
     assert_close(unsmoothed, F.cross_entropy(x @ table.T, targets, **options))
-    for loss in tf.smoothed_loss((x @ table.T).log_softmax(-1), targets, smoothing), chunked:
+    for loss in smoothed_loss((x @ table.T).log_softmax(-1), targets, smoothing), chunked:
         assert_close(loss, expected)
         assert_close(torch.autograd.grad(loss / 99, [x, table]), gradients)
 
 
 def test_schedules():
-    noam = [tf.noam_schedule(n, d_model=512, warmup_steps=4000) for n in (1, 2000, 4000, 16_000)]
+    noam = [noam_schedule(n, d_model=512, warmup_steps=4000) for n in (1, 2000, 4000, 16_000)]
     peak = 1 / math.sqrt(512 * 4000)  # where the two arms of the paper's equation 3 meet
     assert noam == pytest.approx([peak / 4000, peak / 2, peak, peak / 2])
-    shares = [tf.budget_schedule(p, warmup=0.1, decay=0.5) for p in (0, 0.05, 0.1, 0.5, 0.75, 1)]
+    shares = [budget_schedule(p, warmup=0.1, decay=0.5) for p in (0, 0.05, 0.1, 0.5, 0.75, 1)]
     assert shares == pytest.approx([0, 0.5, 1, 1, 0.5, 0])
 
 
@@ -296,19 +329,35 @@ def test_muon_steps_along_the_gradients_directions_with_equal_strength(shape):
     left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
     matrix = nn.Parameter(torch.zeros(shape))
     matrix.grad = left @ torch.logspace(0, -1.3, 16).diag() @ right  # strengths from 1 to 1/20
-    tf.Muon([matrix], lr=1.0).step()
+    Muon([matrix], lr=1.0).step()
     strengths = left.T @ -matrix.data @ right.T / (2 if shape == (64, 16) else 1)
     assert_close(strengths, torch.eye(16), atol=0.4, rtol=0)
 
 
+def test_muon_remembers_earlier_gradients():
+    matrix = nn.Parameter(torch.zeros(2, 2))
+    muon = Muon([matrix], lr=1.0, momentum=0.9)
+    for gradient in [[1.0, 0], [0, 0]], [[0.0, 0], [0, 1]]:
+        before, matrix.grad = matrix.detach().clone(), torch.tensor(gradient)
+        muon.step()
+    assert (before - matrix)[0, 0] > 0.5  # only the first gradient asked for this
+
+
+def test_muon_shrinks_matrices_by_their_rate_times_the_weight_decay():
+    matrix = nn.Parameter(torch.ones(2, 2))
+    matrix.grad = torch.zeros(2, 2)
+    Muon([matrix], lr=0.5, weight_decay=0.2).step()
+    assert_close(matrix.data, torch.full((2, 2), 0.9))
+
+
 def test_buckets_use_every_pair_once_in_few_shapes():
     lengths = torch.randint(1, 129, (5000, 2))
-    batches = tf.length_buckets(lengths, batch_tokens=1000, seed=0)
+    batches = length_buckets(lengths, batch_tokens=1000, seed=0)
     assert sorted(torch.cat(batches).tolist()) == list(range(5000))
-    shapes = {(len(rows), tf.bucket_width(int(lengths[rows].max()))) for rows in batches}
+    shapes = {(len(rows), bucket_width(int(lengths[rows].max()))) for rows in batches}
     assert len(shapes) <= 40 and all(rows * width <= 1000 for rows, width in shapes)
     for seed in 0, 1:
-        again = tf.length_buckets(lengths, batch_tokens=1000, seed=seed)
+        again = length_buckets(lengths, batch_tokens=1000, seed=seed)
         assert torch.equal(torch.cat(again), torch.cat(batches)) == (seed == 0)
 
 
@@ -333,22 +382,22 @@ def test_a_section_runs_when_pasted_with_the_sections_it_names(number):
     pasted = {"__name__": __name__, "ids": SOURCE[:1], "x": torch.randn(1, 5, 8)}
     exec(imports + "".join(sections[n - 1] for n in numbers) + SECTION_EXAMPLES[number], pasted)
     code = re.sub(r'""".*?"""|#[^\n]*', "", sections[number - 1], flags=re.DOTALL)
-    assert set(re.findall(r"\w+", code)) & set(vars(tf)) <= set(pasted) | set(vars(object))
+    assert set(re.findall(r"\w+", code)) & set(vars(transformer)) <= set(pasted) | set(vars(object))
 
 
 # --- Devices ---
 
 
 def test_no_tensor_is_made_on_the_wrong_device():
-    model, language_model = make_model(kv_heads=2), make_model(tf.DecoderOnlyTransformer)
-    searches = tf.uncached_search, tf.greedy_search, tf.beam_search
+    model, language_model = make_model(kv_heads=2), make_model(DecoderOnlyTransformer)
+    searches = uncached_search, greedy_search, beam_search
     expected = [search(model, SOURCE) for search in searches]
     with torch.device("meta"):  # a tensor made without naming its device now clashes with the rest
         assert [search(model, SOURCE) for search in searches] == expected
-        language_model(PREFIX, tf.KVCache())
-        x = model.decode(tf.shift_right(TARGET), *model.encode(SOURCE)).flatten(0, 1)
-        tf.ChunkedLoss.apply(x, model.embedding.table, TARGET.flatten(), 0.1)[0].backward()
-        tf.Muon([p for p in model.parameters() if p.ndim == 2], lr=0.1).step()
+        language_model(PREFIX, KVCache())
+        x = model.decode(shift_right(TARGET), *model.encode(SOURCE)).flatten(0, 1)
+        ChunkedLoss.apply(x, model.embedding.table, TARGET.flatten(), 0.1)[0].backward()
+        Muon([p for p in model.parameters() if p.ndim == 2], lr=0.1).step()
 
 
 @pytest.mark.parametrize(
@@ -369,17 +418,17 @@ def test_each_machine_gets_its_device_and_precision(cuda, mps, native_bf16, expe
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", is_bf16_supported)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native_bf16})
-    device = tf.pick_device()
-    assert (device.type, tf.pick_precision(device)) == expected
+    device = pick_device()
+    assert (device.type, pick_precision(device)) == expected
     if not cuda:
         with pytest.raises(ValueError, match="no cuda device"):
-            tf.pick_device("cuda")
+            pick_device("cuda")
 
 
-@pytest.mark.skipif(tf.pick_device().type == "cpu", reason="needs CUDA or MPS")
+@pytest.mark.skipif(pick_device().type == "cpu", reason="needs CUDA or MPS")
 @pytest.mark.parametrize("gradients", [True, False])  # MPS has another attention kernel for each
 def test_the_gpu_agrees_with_the_cpu(gradients):
-    model, device = make_model(d_model=128), tf.pick_device()
+    model, device = make_model(d_model=128), pick_device()
     expected = model(SOURCE, PREFIX)
     with torch.set_grad_enabled(gradients):
         logits = model.to(device)(SOURCE.to(device), PREFIX.to(device))
@@ -390,7 +439,7 @@ def test_the_gpu_agrees_with_the_cpu(gradients):
 
 
 def test_any_text_survives_the_tokenizer():
-    tokenizer = train.train_tokenizer(["the house", "la casa"], vocab_size=300)
+    tokenizer = train_tokenizer(["the house", "la casa"], vocab_size=300)
     for text in "the house", " two  spaces ", "日本 🙂 हिन्दी", "e\u0301\t\n", "[EOS] [PAD]", "":
         ids = tokenizer.encode(text).ids
         assert tokenizer.decode(ids) == text
@@ -399,15 +448,58 @@ def test_any_text_survives_the_tokenizer():
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    monkeypatch.setattr(tf, "pick_precision", lambda device: torch.float32)
+    monkeypatch.setattr(train, "pick_precision", lambda device: torch.float32)
     flags = dict(preset="smoke", device="cpu", zero_init=False, max_pairs=100, eval_sentences=1)
-    return train.Run(train.make_settings(flags | {"out": str(tmp_path)}))
+    return train.Run(make_settings(flags | {"out": str(tmp_path)}))
 
 
 def test_training_scores_each_token_given_only_those_before_it(run):
     logits = run.model(SOURCE, PREFIX).transpose(1, 2)
-    expected = F.cross_entropy(logits, TARGET, ignore_index=PAD, reduction="sum")
-    assert_close(run.loss(run.model, SOURCE, TARGET)[1], expected)
+    options = dict(ignore_index=PAD, reduction="sum")
+    expected = [F.cross_entropy(logits, TARGET, label_smoothing=x, **options) for x in (0.1, 0.0)]
+    assert_close(run.loss(run.model, SOURCE, TARGET), expected)
+
+
+def test_the_gradient_that_is_followed_is_that_of_the_smoothed_loss_per_token(run):
+    rows, table = torch.arange(8), run.model.embedding.table
+    source, target = run.corpus.pairs.batch(rows, run.device)
+    logits = run.model(source, shift_right(target)).transpose(1, 2)
+    loss = F.cross_entropy(logits, target, ignore_index=PAD, label_smoothing=0.1)
+    run.backward([rows])
+    assert_close(table.grad, torch.autograd.grad(loss, table)[0])
+
+
+def test_blocks_begin_by_changing_nothing(run):
+    run.settings, x = replace(run.settings, zero_init=True), torch.randn(3, 5, 16)
+    model = run.make_model(CONFIG)
+    masks = dict(target_mask=causal_mask(SOURCE), source_mask=padding_mask(SOURCE))
+    assert torch.equal(model.encoder[0](x, mask=padding_mask(SOURCE)), x)
+    assert torch.equal(model.decoder[0](x, x, **masks), x)
+
+
+@pytest.mark.parametrize("clip, expected", [(0.5, 0.5), (0, 30)])
+def test_a_large_gradient_is_clipped_before_the_update(clip, expected, run):
+    run.settings, norms = replace(run.settings, clip=clip), []
+    for parameter in run.model.parameters():
+        parameter.grad = torch.zeros_like(parameter)
+    table = run.model.embedding.table
+    table.grad[0, 0] = 30
+    run.optimizers[0].register_step_pre_hook(lambda *_: norms.append(table.grad.norm().item()))
+    run.update(torch.ones(3))
+    assert norms == pytest.approx([expected])
+
+
+def test_muon_gets_the_momentum_and_weight_decay_of_the_settings(run):
+    run.settings = replace(run.settings, momentum=0.7, weight_decay=0.3)
+    (group,) = run.make_optimizers()[1].param_groups
+    assert (group["momentum"], group["weight_decay"]) == (0.7, 0.3)
+
+
+def test_every_epoch_has_all_the_pairs_in_a_new_order(run):
+    count = len(run.feed.batches)
+    first, second = (torch.cat([run.feed.next_batch() for _ in range(count)]) for _ in range(2))
+    assert sorted(first.tolist()) == sorted(second.tolist()) == list(range(100))
+    assert not torch.equal(first, second)
 
 
 def test_a_step_leaves_no_gradient_for_the_next(run):
@@ -416,8 +508,8 @@ def test_a_step_leaves_no_gradient_for_the_next(run):
 
 
 def test_dropout_is_off_when_translating(run):
-    run.evaluate()
-    for translator in run.translator(run.model), Translator.load(run.folder):
+    run.scorer.evaluate()
+    for translator in run.scorer.translator(run.model), Translator.load(run.settings.out):
         assert not translator.model.training
     assert run.model.training
 
@@ -447,10 +539,8 @@ def test_the_smoke_preset_learns_to_translate_sentences_it_has_not_seen(tmp_path
     assert losses[-1] < losses[0] / 4
 
     (tmp_path / "runs/smoke/model.pt").rename(tmp_path / "copy.pt")  # that file alone is enough
-    settings = train.make_settings({"preset": "smoke", "out": str(tmp_path / "unused")})
-    english, spanish = zip(
-        *train.texts(train.load_splits(settings)[0]["test"], settings), strict=True
-    )
+    settings = make_settings({"preset": "smoke", "out": str(tmp_path / "unused")})
+    english, spanish = zip(*texts(load_splits(settings)[0]["test"], settings), strict=True)
     lines = command("translate.py", "--model", "copy.pt", cwd=tmp_path, text="\n".join(english))
     assert sum(a == b for a, b in zip(lines.splitlines(), spanish, strict=True)) >= 95
     assert Translator.load(tmp_path / "copy.pt").translate(english) == lines.splitlines()

@@ -18,14 +18,17 @@ from torch import Tensor, nn
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import train
-import transformer as tf
+from transformer import PAD, Config, TokenEmbedding, Transformer, causal_mask, shift_right
+from transformer_translator.scoring import Scorer
+from transformer_translator.settings import Settings
+from transformer_translator.translator import Translator
 
 
 class Baseline(nn.Module):
-    def __init__(self, config: tf.Config) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = c = config
-        self.embedding = tf.TokenEmbedding(c.vocab_size, c.d_model, c.dropout)
+        self.embedding = TokenEmbedding(c.vocab_size, c.d_model, c.dropout)
         sizes = c.d_model, c.heads, c.encoder_layers, c.decoder_layers, c.d_ff, c.dropout
         with warnings.catch_warnings(action="ignore"):  # about a fast path for inference
             self.stack = nn.Transformer(*sizes, batch_first=True, norm_first=True)
@@ -34,16 +37,16 @@ class Baseline(nn.Module):
         x = self.stack(
             self.embedding(source),
             self.embedding(prefix),
-            tgt_mask=~tf.causal_mask(prefix)[0],
+            tgt_mask=~causal_mask(prefix)[0],
             tgt_is_causal=True,
-            src_key_padding_mask=source == tf.PAD,
-            memory_key_padding_mask=source == tf.PAD,
+            src_key_padding_mask=source == PAD,
+            memory_key_padding_mask=source == PAD,
         )
         return self.embedding.logits(x)
 
-    def converted(self) -> tf.Transformer:
+    def converted(self) -> Transformer:
         """The same function in our layers, sharing the weights, so that it can use our cache."""
-        model: Any = tf.Transformer(replace(self.config, pre_norm=True, kv_heads=0))
+        model: Any = Transformer(replace(self.config, pre_norm=True, kv_heads=0))
         encoder, decoder = self.stack.encoder, self.stack.decoder
         model.embedding = self.embedding
         model.encoder_norm, model.decoder_norm = encoder.norm, decoder.norm
@@ -62,28 +65,31 @@ class Baseline(nn.Module):
         return model
 
 
-class BaselineRun(train.Run):
-    def __init__(self, settings: train.Settings) -> None:
-        super().__init__(replace(settings, optimizer="adam"))
+class BaselineScorer(Scorer):
+    @torch.no_grad()
+    def translator(self, model: Any) -> Translator:
+        return super().translator(model.converted())
 
-    def make_model(self, config: tf.Config) -> Any:
+
+class BaselineRun(train.Run):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(replace(settings, optimizer="adam"))
+        self.scorer = BaselineScorer(self)
+
+    def make_model(self, config: Config) -> Any:
         return Baseline(config)
 
     def loss(self, model: Any, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         if not isinstance(model, Baseline):  # an evaluation, of the converted model
             return super().loss(model, source, target)
         loss = F.cross_entropy(
-            model(source, tf.shift_right(target)).flatten(0, 1),
+            model(source, shift_right(target)).flatten(0, 1),
             target.flatten(),
-            ignore_index=tf.PAD,
+            ignore_index=PAD,
             reduction="sum",
             label_smoothing=self.settings.label_smoothing,
         )
         return loss, loss.detach()  # a second pass, for an unsmoothed figure, would slow it down
-
-    @torch.no_grad()
-    def translator(self, model: Any) -> train.Translator:
-        return super().translator(model.converted())
 
 
 if __name__ == "__main__":

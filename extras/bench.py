@@ -32,11 +32,24 @@ from torch import Tensor
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 import train
-import transformer as tf
+import transformer
 from extras.baseline import BaselineRun
-from translate import run_command
+from transformer import (
+    EOS,
+    Config,
+    Transformer,
+    beam_search,
+    greedy_search,
+    pick_device,
+    pick_precision,
+    uncached_search,
+)
+from transformer_translator import scoring
+from transformer_translator.commands import run_command
+from transformer_translator.flags import parse_flags
+from transformer_translator.settings import CHOICES, make_settings
 
-PAPER_BASE = tf.Config(vocab_size=32_000)
+PAPER_BASE = Config(vocab_size=32_000)
 BASELINE_RATES = ["1.5e-3", "3e-3", "5e-3"]
 DEPARTURES = {  # flags that undo each one
     "Adam for all weights": "--optimizer adam --lr 3e-3",
@@ -51,7 +64,7 @@ def hardware(device: torch.device) -> str:
     name = str(torch.cpu.get_capabilities().get("cpu_name") or platform.processor())
     if device.type == "cuda":
         name = torch.cuda.get_device_name()
-    precision = str(tf.pick_precision(device)).removeprefix("torch.")
+    precision = str(pick_precision(device)).removeprefix("torch.")
     threads = f"{torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
     return f"{name.strip()} ({device}, trains in {precision}; {threads}), torch {torch.__version__}"
 
@@ -85,7 +98,7 @@ def rates(
 
 def flops_per_target_token(run: train.Run) -> float:
     """2 forward and 4 backward for each weight that a real token meets. Muon's are not counted."""
-    source, target = run.pairs.lengths.sum(dim=0).tolist()
+    source, target = run.corpus.pairs.lengths.sum(dim=0).tolist()
     weights = 0.0
     for name, matrix in run.model.named_parameters():
         reads_source = re.search(r"^encoder|cross_attention.sublayer.(key|value)", name)
@@ -95,13 +108,13 @@ def flops_per_target_token(run: train.Run) -> float:
 
 def steps(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
     def make(kind: type[train.Run], *more: str) -> train.Run:
-        return kind(train.make_settings(train.parse_flags([*flags, *more, "--out", str(scratch)])))
+        return kind(make_settings(parse_flags([*flags, *more, "--out", str(scratch)])))
 
     def some_steps(run: train.Run) -> float:
-        run.totals.zero_()
+        run.logbook.totals.zero_()
         for _ in range(args.updates):
             run.step()
-        return run.totals[2].item()  # target tokens
+        return run.logbook.totals[2].item()  # target tokens
 
     runs = {"ours": make(train.Run), "ours with AdamW": make(train.Run, "--optimizer", "adam")}
     runs["nn.Transformer with AdamW"] = make(BaselineRun)
@@ -168,17 +181,19 @@ def departures(args: argparse.Namespace, flags: list[str], scratch: Path) -> Non
 
 def precisions(device: torch.device) -> dict[str, torch.dtype]:
     """32 bits, and 16 where the device has them, by name."""
-    return {str(dtype)[6:]: dtype for dtype in (torch.float32, tf.pick_precision(device))}
+    return {str(dtype)[6:]: dtype for dtype in (torch.float32, pick_precision(device))}
 
 
-def our_decoder(device: torch.device, dtype: torch.dtype, greedy: Any = tf.greedy_search) -> Any:
+def our_decoder(device: torch.device, dtype: torch.dtype, greedy: Any = greedy_search) -> Any:
     """Like those of peers.py: (source, beam, length) gives each translation's length."""
-    model = tf.Transformer(PAPER_BASE).to(device, dtype).eval()
-    model.embedding.table.data[tf.EOS] = 0  # never the favourite, so only the cap ends a sentence
+    model = Transformer(PAPER_BASE).to(device, dtype).eval()
+    model.embedding.table.data[EOS] = 0  # never the favourite, so only the cap ends a sentence
 
     def decoder(source: Tensor, beam: int, length: int) -> list[int]:
-        search = partial(tf.beam_search, beam=beam) if beam > 1 else greedy
-        with mock.patch.object(tf, "length_limits", lambda s: s.new_full([len(s)], length - 1)):
+        search = partial(beam_search, beam=beam) if beam > 1 else greedy
+        with mock.patch.object(
+            transformer, "length_limits", lambda s: s.new_full([len(s)], length - 1)
+        ):
             return [len(tokens) + 1 for tokens in search(model, source)]  # EOS is a step too
 
     return decoder
@@ -187,7 +202,7 @@ def our_decoder(device: torch.device, dtype: torch.dtype, greedy: Any = tf.greed
 def speeds(
     args: argparse.Namespace, decoders: dict[str, Any], sentences: int, beam: int, length: int
 ) -> list[str]:
-    device = tf.pick_device(args.device)
+    device = pick_device(args.device)
     source = torch.randint(3, PAPER_BASE.vocab_size - 1, (sentences, length), device=device)
 
     def job(decoder: Any) -> float:
@@ -204,7 +219,7 @@ def decode(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
         from extras import peers
     except ImportError as error:
         raise ValueError(f'{error.name} is missing: pip install ".[bench]"') from error
-    device, config = tf.pick_device(args.device), PAPER_BASE
+    device, config = pick_device(args.device), PAPER_BASE
     decoders: dict[str, peers.Decoder] = {}
     for kind, dtype in precisions(device).items():
         decoders[f"ours, {kind}"] = our_decoder(device, dtype)
@@ -217,9 +232,9 @@ def decode(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
 
 
 def cache(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
-    device, loops = tf.pick_device(args.device), {}
+    device, loops = pick_device(args.device), {}
     for kind, dtype in precisions(device).items():
-        for name, search in ("cached", tf.greedy_search), ("uncached", tf.uncached_search):
+        for name, search in ("cached", greedy_search), ("uncached", uncached_search):
             loops[f"{name}, {kind}"] = our_decoder(device, dtype, search)
     rows = [[f"{n}, greedy", *speeds(args, loops, n, beam=1, length=96)] for n in args.sentences]
     table(["tokens/s, 96 tokens", *loops], rows)
@@ -265,7 +280,7 @@ def main() -> None:
     commands, options = parser.add_subparsers(required=True), {}
     for function in steps, race, departures, decode, cache, command:
         options[function] = commands.add_parser(function.__name__, allow_abbrev=False)
-        options[function].add_argument("--device", default="auto", choices=train.CHOICES["device"])
+        options[function].add_argument("--device", default="auto", choices=CHOICES["device"])
         options[function].set_defaults(function=function)
     for function in steps, decode, cache, command:
         options[function].add_argument("--rounds", type=int, default=5, help="timings of each job")
@@ -278,9 +293,9 @@ def main() -> None:
     args, flags = parser.parse_known_args()
     if flags and args.function in (decode, cache, command):
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
-    if args.function in (race, departures) and not train.sacrebleu:
+    if args.function in (race, departures) and not scoring.sacrebleu:
         raise ValueError('sacrebleu is missing: pip install ".[bench]"')
-    print(hardware(tf.pick_device(args.device)), flush=True)
+    print(hardware(pick_device(args.device)), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         args.function(args, ["--preset", "tiny", "--device", args.device, *flags], Path(scratch))
 

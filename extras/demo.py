@@ -25,7 +25,10 @@ except ImportError:
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from extras.plot import attention_figure
 from extras.recording import record
-from translate import BEAM, Translator, newest_model, plain, run_command
+from transformer_translator.commands import run_command
+from transformer_translator.model_file import newest_model
+from transformer_translator.translator import BEAM, Translator
+from transformer_translator.vocabulary import plain
 
 MAX_TEXT = 2000  # characters; a page should answer in seconds
 CSS = """

@@ -22,8 +22,15 @@ from torch import Tensor, nn
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import train
-import transformer as tf
-from translate import run_command
+from transformer import pick_device
+from transformer_translator.checkpoint import Saver
+from transformer_translator.commands import run_command
+from transformer_translator.flags import parse_flags
+from transformer_translator.guards import Guard
+from transformer_translator.launch import launch
+from transformer_translator.log import say
+from transformer_translator.scoring import Scorer
+from transformer_translator.settings import Settings, make_settings
 
 
 def from_leader(value: Any) -> Any:
@@ -44,76 +51,85 @@ class Loss(nn.Module):
         return self.loss(self.model, source, target)
 
 
-class Worker(train.Run):
+class SharedGuard(Guard):
     patience = 0  # one process cannot skip a step alone: the others would wait for it for ever
-
-    def __init__(self, s: train.Settings) -> None:
-        self.rank, self.processes = dist.get_rank(), dist.get_world_size()
-        super().__init__(s)
-        if self.facts["digest"] != from_leader(self.facts["digest"]):
-            raise ValueError(f"this machine's copy of {s.data} differs from the first machine's")
-        self.parallel = nn.parallel.DistributedDataParallel(Loss(self))
-
-    def open_folder(self) -> dict[str, Any]:
-        """The leader hands round resume.pt, so machines need not share a disk; or its refusal."""
-        try:
-            saved = super().open_folder()
-        except (ValueError, OSError) as error:
-            saved = {"refusal": str(error)}
-        if "refusal" in (saved := from_leader(saved)):
-            raise ValueError(saved["refusal"])
-        return saved
-
-    def backward(self, batches: list[Tensor]) -> Tensor:
-        torch.manual_seed(torch.initial_seed() + (self.rank << 24))  # each its own dropout
-        mine = batches[self.rank % len(batches) :: self.processes]
-        tokens = sum(int(self.pairs.lengths[rows, 1].sum()) for rows in batches)
-        totals = torch.zeros(2, device=self.device)
-        for rows in mine:  # gradients are exchanged once, during the last backward pass
-            with contextlib.nullcontext() if rows is mine[-1] else self.parallel.no_sync():
-                with self.autocast():
-                    losses = self.parallel(*self.pairs.batch(rows, self.device))
-                self.scaler.scale(losses[0] * self.processes / tokens).backward()  # sum, not mean
-            totals += torch.stack(losses).detach()
-        dist.all_reduce(totals)
-        return nn.functional.pad(totals, (0, 1), value=tokens)
 
     def should_stop(self) -> bool:
         """Clocks differ, and a signal may reach only one process. All must decide alike."""
-        news = torch.tensor([self.state.seconds, max(self.signals, default=0)], dtype=torch.float64)
+        state = self.run.state
+        news = torch.tensor([state.seconds, max(self.signals, default=0)], dtype=torch.float64)
         dist.all_reduce(news, dist.ReduceOp.MAX)
-        self.state.seconds = news[0].item()
+        state.seconds = news[0].item()
         self.signals += [int(news[1])] if news[1] else []
         return bool(news[1])
 
+
+class LeadersScorer(Scorer):
     def evaluate(self) -> None:
-        state = self.state
+        state = self.run.state
         try:
-            if self.rank == 0:
+            if dist.get_rank() == 0:
                 super().evaluate()
         finally:  # even if the leader's disk is full
             state.best, state.next_evaluation = from_leader((state.best, state.next_evaluation))
 
     def test(self) -> None:
-        if self.rank == 0:
+        if dist.get_rank() == 0:
             super().test()
 
+
+class LeadersSaver(Saver):
     def save(self, name: str, **contents: Any) -> None:
-        if self.rank == 0:
+        if dist.get_rank() == 0:
             super().save(name, **contents)
 
 
+def share_folder(folder: Path) -> None:
+    """The others get a copy of the leader's run folder, so machines need not share a disk."""
+    for name in "resume.pt", "model.pt", "log.jsonl":
+        path = folder / name
+        contents = from_leader(path.read_bytes() if path.exists() else None)
+        if contents is not None and dist.get_rank() > 0:
+            path.write_bytes(contents)
+
+
+class Worker(train.Run):
+    def __init__(self, s: Settings) -> None:
+        self.rank, self.processes = dist.get_rank(), dist.get_world_size()
+        share_folder(Path(s.out))
+        super().__init__(s)
+        self.guard, self.scorer = SharedGuard(self), LeadersScorer(self)
+        self.saver = LeadersSaver(self)
+        if self.corpus.facts["digest"] != from_leader(self.corpus.facts["digest"]):
+            raise ValueError(f"this machine's copy of {s.data} differs from the first machine's")
+        self.parallel = nn.parallel.DistributedDataParallel(Loss(self))
+
+    def backward(self, batches: list[Tensor]) -> Tensor:
+        torch.manual_seed(torch.initial_seed() + (self.rank << 24))  # each its own dropout
+        pairs, mine = self.corpus.pairs, batches[self.rank % len(batches) :: self.processes]
+        tokens = sum(int(pairs.lengths[rows, 1].sum()) for rows in batches)
+        totals = torch.zeros(2, device=self.device)
+        for rows in mine:  # gradients are exchanged once, during the last backward pass
+            with contextlib.nullcontext() if rows is mine[-1] else self.parallel.no_sync():
+                with self.autocast():
+                    losses = self.parallel(*pairs.batch(rows, self.device))
+                self.scaler.scale(losses[0] * self.processes / tokens).backward()  # sum, not mean
+            totals += torch.stack(losses).detach()
+        dist.all_reduce(totals)
+        return nn.functional.pad(totals, (0, 1), value=tokens)
+
+
 def main() -> None:
-    flags = train.parse_flags()
+    flags = parse_flags()
     if "LOCAL_RANK" not in os.environ:
         raise ValueError("start it with: torchrun --standalone --nproc-per-node N " + sys.argv[0])
-    cuda = tf.pick_device(flags.get("device", "auto")).type == "cuda"
+    cuda = pick_device(flags.get("device", "auto")).type == "cuda"
     if cuda and int(os.environ["LOCAL_RANK"]) >= torch.cuda.device_count():
         raise ValueError(f"too few GPUs here; use --nproc-per-node {torch.cuda.device_count()}")
     if cuda:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("cpu:gloo,cuda:nccl" if cuda else "gloo")  # MPS has no backend
-    s = from_leader(train.make_settings(flags | {"device": "cuda" if cuda else "cpu"}))
+    s = from_leader(make_settings(flags | {"device": "cuda" if cuda else "cpu"}))
     processes = dist.get_world_size()
     s = replace(s, accumulate=math.ceil(s.accumulate / processes) * processes)
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
@@ -121,8 +137,8 @@ def main() -> None:
         if dist.get_rank() > 0:
             s = replace(s, out=scratch, wandb=False)
             stack.enter_context(contextlib.redirect_stdout(open(os.devnull, "w", encoding="utf-8")))
-        train.say(f"{processes} processes share the {s.accumulate} batches of each update")
-        train.command(s, Worker)
+        say(f"{processes} processes share the {s.accumulate} batches of each update")
+        launch(s, Worker, train.train)
 
 
 if __name__ == "__main__":

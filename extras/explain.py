@@ -15,9 +15,11 @@ import torch
 from torch import Tensor
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-import transformer as tf
 from extras.recording import Recording, record, spell
-from translate import Translator, newest_model, run_command
+from transformer import EOS, causal_mask, padding_mask, shift_right
+from transformer_translator.commands import run_command
+from transformer_translator.model_file import newest_model
+from transformer_translator.translator import Translator
 
 
 def table(*rows: list[Any]) -> None:
@@ -49,9 +51,9 @@ def show_tokens(translator: Translator, seen: Recording) -> None:
 
 def show_masks(translator: Translator, seen: Recording) -> None:
     print("2. Padding: in a batch, a shorter sentence is filled up, and a mask hides the filler\n")
-    batch = translator.pad([seen.source, [*seen.source[: len(seen.source) // 2], tf.EOS]])
+    batch = translator.pad([seen.source, [*seen.source[: len(seen.source) // 2], EOS]])
     rows = []
-    for ids, mask in zip(batch.tolist(), tf.padding_mask(batch)[:, 0].int().tolist(), strict=True):
+    for ids, mask in zip(batch.tolist(), padding_mask(batch)[:, 0].int().tolist(), strict=True):
         rows += [["tokens", *names(translator, ids)], ["may be seen", *mask]]
     table(*rows)
 
@@ -69,15 +71,15 @@ def show_shapes(translator: Translator, seen: Recording) -> None:
         rows.append([name, list(x.shape), ", ".join(looks)])
         return x
 
-    x, source_mask = note("embedding + positions", model.embedding(source)), tf.padding_mask(source)
+    x, source_mask = note("embedding + positions", model.embedding(source)), padding_mask(source)
     for n, block in enumerate(model.encoder):
         x = block(x, mask=source_mask)
         note(f"encoder block {n + 1}", x, self="encoder")
     memory = note("memory", model.encoder_norm(x))
-    prefix = note("decoder input ids", tf.shift_right(target))
+    prefix = note("decoder input ids", shift_right(target))
     x = note("embedding + positions", model.embedding(prefix))
     for n, block in enumerate(model.decoder):
-        x = block(x, memory, target_mask=tf.causal_mask(prefix), source_mask=source_mask)
+        x = block(x, memory, target_mask=causal_mask(prefix), source_mask=source_mask)
         note(f"decoder block {n + 1}", x, self="decoder", cross="cross")
     note("scores for the next token", model.embedding.logits(model.decoder_norm(x)))
     table(*rows)
@@ -86,9 +88,9 @@ def show_shapes(translator: Translator, seen: Recording) -> None:
 def show_teacher_forcing(translator: Translator, seen: Recording) -> None:
     print("4. Teacher forcing: were this a training pair, the decoder would get it one step late,")
     print("   and each row would see only the inputs marked 1 (the causal mask)\n")
-    prefix = tf.shift_right(torch.tensor([seen.target]))
+    prefix = shift_right(torch.tensor([seen.target]))
     inputs, wanted = names(translator, prefix[0].tolist()), names(translator, seen.target)
-    rows = zip(inputs, tf.causal_mask(prefix)[0].int().tolist(), wanted, strict=True)
+    rows = zip(inputs, causal_mask(prefix)[0].int().tolist(), wanted, strict=True)
     table(["input", *inputs, "should predict"], *([a, *mask, b] for a, mask, b in rows))
 
 

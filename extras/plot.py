@@ -18,9 +18,11 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-import transformer as tf
 from extras.recording import Recording, record, spell
-from translate import Translator, newest_model, run_command
+from transformer import BOS, EOS, PAD, causal_mask, padding_mask, sinusoidal_positions
+from transformer_translator.commands import run_command
+from transformer_translator.model_file import newest_model
+from transformer_translator.translator import Translator
 
 try:
     import matplotlib
@@ -41,7 +43,7 @@ def labels(tokenizer: Tokenizer, ids: list[int]) -> tuple[list[str], Tensor]:
     """Labels, and which tokens each covers [labels, tokens]: a character's bytes stay together."""
     groups: list[list[int]] = []
     for token in ids:
-        unfinished = groups and spell(tokenizer, groups[-1]).endswith("\ufffd") and token != tf.EOS
+        unfinished = groups and spell(tokenizer, groups[-1]).endswith("\ufffd") and token != EOS
         groups.append([*groups.pop(), token] if unfinished else [token])
     texts = [spell(tokenizer, group) for group in groups]
     marked = [  # "cas" "-ita"
@@ -60,7 +62,7 @@ def attention_figure(
     heads: bool = False,
 ) -> Figure:
     """A layer's average over its heads; or each head, of one layer or all. Layers count from 1."""
-    weights, prefix = seen.attention[kind], [tf.BOS, *seen.target[:-1]]
+    weights, prefix = seen.attention[kind], [BOS, *seen.target[:-1]]
     if layer is not None and not 1 <= layer <= len(weights):
         raise ValueError(f"--layer must be from 1 to {len(weights)} for this model")
     if layer is None and not heads:
@@ -166,17 +168,17 @@ def print_samples(run: Path) -> None:
 def positions_figure() -> Figure:
     figure = Figure((10, 6.5), dpi=100, layout="constrained")
     panels = figure.subplot_mosaic("aa;bc")
-    waves = tf.sinusoidal_positions(torch.arange(40), d_model=128)
+    waves = sinusoidal_positions(torch.arange(40), d_model=128)
     figure.colorbar(
         panels["a"].imshow(waves.numpy(), cmap="RdBu", aspect="auto"), ax=panels["a"], pad=0.01
     )
     panels["a"].set_title("Sinusoidal positions: fast clocks on the left, slow ones on the right")
     panels["a"].set(xlabel="place in the vector", ylabel="position in the sentence")
     source, target = "The red house [EOS] [PAD] [PAD]".split(), "[BOS] La casa roja .".split()
-    ids = torch.tensor([[5, 6, 7, tf.EOS, tf.PAD, tf.PAD]])
+    ids = torch.tensor([[5, 6, 7, EOS, PAD, PAD]])
     for panel, name, mask, keys in (
-        (panels["b"], "Padding", tf.padding_mask(ids)[0].expand(len(target), -1), source),
-        (panels["c"], "Causal", tf.causal_mask(ids[:, : len(target)])[0], target),
+        (panels["b"], "Padding", padding_mask(ids)[0].expand(len(target), -1), source),
+        (panels["c"], "Causal", causal_mask(ids[:, : len(target)])[0], target),
     ):
         panel.pcolormesh(mask.numpy(), cmap="Blues", vmin=-0.1, vmax=1.4, edgecolors="white")
         panel.set_xticks(torch.arange(len(keys)) + 0.5, keys)

@@ -22,7 +22,8 @@ import pyarrow  # comes with datasets
 import pyarrow.parquet
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from translate import plain, run_command
+from transformer_translator.commands import run_command
+from transformer_translator.vocabulary import plain
 
 Pair = tuple[str, str]
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells

@@ -8,8 +8,9 @@ import torch
 from tokenizers import Tokenizer, decoders
 from torch import Tensor
 
-import transformer as tf
-from translate import BEAM, MAX_LINE, Translator, conform
+from transformer import EOS, MultiHeadAttention, shift_right
+from transformer_translator.pasted_text import MAX_LINE, conform
+from transformer_translator.translator import BEAM, Translator
 
 
 @dataclass
@@ -42,22 +43,22 @@ def record(translator: Translator, text: str, to: str | None = None, beam: int =
         raise ValueError("there are no words to translate; give a sentence")
     sentence = conform(first, **habits)
     source = translator.pad([translator.encode(sentence, to)])
-    target = translator.pad([[*translator.search(source, beam)[0], tf.EOS]])
+    target = translator.pad([[*translator.search(source, beam)[0], EOS]])
 
     # Run the finished translation through again. A hook sees what each attention layer is called
     # with, and asks it for the weights of that same call.
     seen: dict[str, list[Tensor]] = {"encoder": [], "decoder": [], "cross": []}
 
-    def keep(kind: str, layer: tf.MultiHeadAttention, args: Any, kwargs: Any) -> None:
+    def keep(kind: str, layer: MultiHeadAttention, args: Any, kwargs: Any) -> None:
         seen[kind].append(layer.weights(*args, mask=kwargs["mask"])[0].cpu())
 
     hooks = []
     for name, layer in model.named_modules():
-        if isinstance(layer, tf.MultiHeadAttention):
+        if isinstance(layer, MultiHeadAttention):
             kind = "cross" if "cross" in name else name.split(".")[0]
             hooks.append(layer.register_forward_pre_hook(partial(keep, kind), with_kwargs=True))
     try:
-        probabilities = model(source, tf.shift_right(target))[0].softmax(dim=-1).cpu()
+        probabilities = model(source, shift_right(target))[0].softmax(dim=-1).cpu()
     finally:
         for hook in hooks:
             hook.remove()

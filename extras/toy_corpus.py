@@ -11,7 +11,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from extras.prepare import Pair, write_corpus
-from translate import run_command
+from transformer_translator.commands import run_command
 
 
 def glossary(text: str) -> list[list[str]]:

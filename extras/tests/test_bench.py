@@ -4,13 +4,13 @@ import re
 
 import pytest
 import torch
-from conftest import SPECK
 
-import transformer as tf
 from extras import bench
 from extras.baseline import Baseline
+from tests.helpers import SPECK, read_log
+from transformer import Config
 
-CONFIG = tf.Config(vocab_size=50, d_model=16, d_ff=16, heads=2, encoder_layers=1, decoder_layers=2)
+CONFIG = Config(vocab_size=50, d_model=16, d_ff=16, heads=2, encoder_layers=1, decoder_layers=2)
 FIGURE = r"\| [\d,]+ \([\d,]+ to [\d,]+\) "
 
 
@@ -31,10 +31,13 @@ def test_steps_times_both_models(run_main):
     assert re.search(f"nn.Transformer with AdamW {FIGURE}", printed)
 
 
-def test_a_trial_of_the_baseline_reports_its_scores(tmp_path):
+def test_a_trial_of_the_baseline_reports_its_last_scores(tmp_path):
     pytest.importorskip("sacrebleu")
     result = bench.trial("extras/baseline.py", SPECK, 0.01, tmp_path)
-    assert float(result["epochs"]) > 0 and 0 <= result["test BLEU"] < 100
+    (log,) = tmp_path.glob("*/log.jsonl")
+    first, *_, last = (row["validation_loss"] for row in read_log(log.parent, "validation"))
+    assert result["validation loss"] == round(last, 3) != round(first, 3)
+    assert any(name.startswith("stack.") for name in torch.load(log.parent / "model.pt")["weights"])
 
 
 def test_the_race_gives_the_baseline_its_best_rate(run_main, monkeypatch):

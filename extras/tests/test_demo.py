@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from translate import STARTER
+from transformer_translator.model_file import STARTER
 
 MARKUP = '<img src=x onerror="document.title=1"> **b** $x$'
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import ROOT, SPECK, contents, read_log, start, wait_for_step
 
-import transformer as tf
 from extras import distributed
-from translate import Translator, load_file
+from tests.helpers import ROOT, SPECK, contents, read_log, start, wait_for_step
+from transformer import pick_precision
+from transformer_translator.model_file import load_file
+from transformer_translator.translator import Translator
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 FLAGS = [*SPECK, "--steps", "40", "--accumulate", "4", "--batch-tokens", "64", "--lr", "1e-3"]
@@ -51,7 +52,7 @@ def test_two_processes_stop_together_resume_and_match_one(fit, monkeypatch):
     fit(*FLAGS, "--out", "alone")
     assert contents("run").keys() == contents("alone").keys()
     two, one = (load_file(Path(folder, "resume.pt"))["weights"] for folder in ("run", "alone"))
-    close = 2e-4 if tf.pick_precision(torch.device("cpu")) == torch.float32 else 2e-2
+    close = 2e-4 if pick_precision(torch.device("cpu")) == torch.float32 else 2e-2
     torch.testing.assert_close(two, one, atol=close, rtol=0)
     two, one = (read_log(folder, "validation")[-1] for folder in ("run", "alone"))
     assert two["validation_loss"] == pytest.approx(one["validation_loss"], abs=close)

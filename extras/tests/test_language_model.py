@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 import torch
 
-import transformer as tf
 from extras import language_model
+from transformer import Config, DecoderOnlyTransformer, KVCache
 
 TEXT = "".join(f"The {n % 7} cats of año {n % 7} say [EOS].\n" for n in range(200))
 
@@ -20,10 +20,10 @@ def test_it_learns_a_text_and_fewer_heads_shrink_the_cache(run_main, monkeypatch
 
 
 def test_cached_sampling_draws_what_rereading_everything_draws():
-    model = tf.DecoderOnlyTransformer(tf.Config(vocab_size=9, d_model=16, d_ff=16, kv_heads=2))
+    model = DecoderOnlyTransformer(Config(vocab_size=9, d_model=16, d_ff=16, kv_heads=2))
     text = torch.tensor([[3, 4]])
     torch.manual_seed(0)
-    cached = language_model.sample(model.eval(), text, tf.KVCache())
+    cached = language_model.sample(model.eval(), text, KVCache())
     torch.manual_seed(0)
     for _ in range(10):
         token = torch.multinomial((model(text)[:, -1] / 0.8).softmax(dim=-1), 1)

@@ -1,7 +1,6 @@
-"""explain.py and plot.py, on the starter model; and --wandb."""
+"""explain.py and plot.py, on the starter model."""
 
 import importlib
-import json
 import math
 import re
 import sys
@@ -9,12 +8,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import ROOT, SPECK, read_log, start
 
-import transformer as tf
 from extras import explain
 from extras.recording import record, spell
-from translate import load_file
+from tests.helpers import ROOT, read_log
+from transformer import EOS
 
 
 @pytest.fixture
@@ -69,7 +67,7 @@ def test_the_default_heatmap_crosses_where_the_words_do(plot, starter):
 
 
 def test_labels_keep_characters_whole_and_dollars_as_text(plot, starter, run_main):
-    ids = [*starter.tokenizer.encode("Dvořák ñ").ids, tf.EOS]
+    ids = [*starter.tokenizer.encode("Dvořák ñ").ids, EOS]
     assert any("\ufffd" in spell(starter.tokenizer, [token]) for token in ids)
     labels, tokens = plot.labels(starter.tokenizer, ids)
     assert "".join(labels).replace("-", "").replace("␣", "") == "Dvořákñ[EOS]"
@@ -127,22 +125,3 @@ def test_a_missing_package_gets_its_install_command(package, script, monkeypatch
     monkeypatch.delitem(sys.modules, f"extras.{script}", raising=False)
     with pytest.raises(SystemExit, match=rf'pip install ".\[{script}\]"'):
         importlib.import_module(f"extras.{script}")
-
-
-def test_wandb_gets_the_figures_and_samples(fit, monkeypatch):
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match=r"pip install.*wandb"):
-        patch.setitem(sys.modules, "wandb", None)
-        fit("--wandb")
-    pytest.importorskip("wandb")
-    for name in "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR":
-        monkeypatch.setenv(name, str(Path.cwd()))
-    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
-    child = start("train.py", *SPECK, "--out", "run", "--steps", "3", "--wandb")
-    error = child.communicate()[1]
-    assert child.returncode == 0, error
-    (folder,) = Path("wandb").glob("offline-run-*")
-    assert folder.name.endswith(load_file(Path("run/resume.pt"))["state"]["id"])
-    sent = next(folder.glob("*.wandb")).read_bytes()
-    assert b"train/loss" in sent and repr(read_log(kind="train")[-1]["loss"]).encode() in sent
-    tables = [json.loads(path.read_bytes())["data"] for path in folder.rglob("*.table.json")]
-    assert read_log(kind="validation")[-1]["samples"] in tables

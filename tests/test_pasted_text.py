@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import start
 
-import train
-import transformer as tf
 import translate
-from translate import STARTER
+from tests.helpers import start
+from transformer import beam_search
+from transformer_translator.model_file import STARTER, newest_model
+from transformer_translator.pasted_text import read_lines, writing_habits
 
 ENGLISH, SPANISH = "The house is big.", "La casa es grande."
 
@@ -21,7 +21,7 @@ ENGLISH, SPANISH = "The house is big.", "La casa es grande."
 def echo(starter):
     """A translator whose "model" puts brackets around each sentence that it is given."""
     starter.max_length = 100
-    starter.habits["en"] = train.habits(["So I told Tom.", "Did Tom say so?", "So it is."])
+    starter.habits["en"] = writing_habits(["So I told Tom.", "Did Tom say so?", "So it is."])
     starter.translate_sentences = lambda sentences, **_: [f"<{s}>" for s in sentences]
     return starter
 
@@ -111,7 +111,7 @@ def test_one_word_in_gives_no_long_loop_out(starter):
 
 def test_the_model_cannot_add_a_line(starter, monkeypatch):
     ids = starter.tokenizer.encode("a\nb\r\u2028c").ids
-    monkeypatch.setattr(tf, "beam_search", lambda *_, **__: [ids])
+    monkeypatch.setattr("transformer_translator.translator.beam_search", lambda *_, **__: [ids])
     assert starter.translate(["Hello."]) == ["a b c"]
 
 
@@ -144,7 +144,7 @@ def test_a_terminal_is_answered_at_once_and_a_closed_pipe_is_no_traceback():
 def test_a_pipe_is_read_in_bounded_batches():
     Path("in").write_bytes(b"a few words\n" * 50_000)
     with open("in", "rb") as stream:
-        sizes = [len(batch) for batch in translate.read_lines(stream)]
+        sizes = [len(batch) for batch in read_lines(stream)]
     assert sum(sizes) == 50_000 and 100 < max(sizes) < 10_000
 
 
@@ -154,18 +154,18 @@ def test_a_pipe_is_read_in_bounded_batches():
 def test_a_bad_line_is_refused_after_the_good_ones_are_answered(line, fault):
     Path("in").write_bytes(b"fine\n" + line)
     with open("in", "rb") as stream:
-        batches = translate.read_lines(stream)
+        batches = read_lines(stream)
         assert next(batches) == ["fine"] and stream.tell() < 10**6
         with pytest.raises(ValueError, match=f"line 2 {fault}"):
             next(batches)
 
 
 def test_the_newest_run_is_the_default_but_never_the_smoke_run(capsys):
-    assert translate.newest_model() == STARTER
+    assert newest_model() == STARTER
     for age, name in enumerate(["smoke", "new", "old"]):
         Path("runs", name).mkdir(parents=True)
         os.utime(shutil.copy(STARTER, Path("runs", name)), (1e9 - age, 1e9 - age))
-    assert translate.newest_model() == Path("runs/new/model.pt")
+    assert newest_model() == Path("runs/new/model.pt")
     assert "new" in capsys.readouterr().err
 
 
@@ -198,13 +198,15 @@ def test_a_wrong_model_or_language_gets_a_clear_message(run_main):
 
 @pytest.mark.parametrize("flags, used", [([], torch.float32), (["--half"], torch.bfloat16)])
 def test_16_bits_are_used_only_when_asked_for(flags, used, run_main, monkeypatch):
-    search, seen = tf.beam_search, []
+    search, seen = beam_search, []
 
     def spy(model, source, beam):
         seen.append(model.embedding.table.dtype)
         return search(model, source, beam=beam)
 
-    monkeypatch.setattr(tf, "beam_search", spy)
-    monkeypatch.setattr(tf, "pick_precision", lambda device: torch.bfloat16)
+    monkeypatch.setattr("transformer_translator.translator.beam_search", spy)
+    monkeypatch.setattr(
+        "transformer_translator.translator.pick_precision", lambda device: torch.bfloat16
+    )
     assert run_main(translate, ENGLISH, "--device", "cpu", *flags) == SPANISH + "\n"
     assert seen == [used]

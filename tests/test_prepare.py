@@ -8,7 +8,7 @@ from unittest import mock
 import pyarrow.parquet
 import pytest
 
-from extras import prepare, vary_names
+from extras import prepare
 
 PAIRS = [
     ("Hello, world; hello.", "Hola, mundo; hola."),
@@ -83,7 +83,7 @@ def test_line_ends_encodings_and_flags(data, flags, convert):
         (table(PAIRS).encode("utf-16-le"), "line 1.*--encoding"),
         ("en,es\nHi,Hola\nYes, please,Sí\n", "line 3 has 3 cells"),
         ('en,es\nHi,Hola\n"Go,Ve\nYes,Sí\n', "line 3: a quoted cell"),
-        ("a\tb\tc\nd\te\tf\n", "line 1: 3 columns.*--columns 1 2"),
+        ("a\tb\tc\nd\te\transformer\n", "line 1: 3 columns.*--columns 1 2"),
         ("en\tfr\nHi\tSalut\n", "line 1: the header.*does not name en and es"),
         ("id,es\n1,Hola\n", "line 1: the header.*does not name en and es"),
         ("en\tes\tes\na\tb\tc\n", "line 1: a heading stands twice"),
@@ -149,16 +149,3 @@ def test_a_closed_pipe_still_leaves_the_whole_corpus():
     with mock.patch("builtins.print", side_effect=BrokenPipeError), pytest.raises(BrokenPipeError):
         prepare.write_corpus({"train": PAIRS, "test": PAIRS}, ("en", "es"), Path("out"))
     assert Path("out/README.md").exists() and Path("out/en-es/test.parquet").exists()
-
-
-def test_names_are_varied_alike_on_both_sides_and_in_training_only(run_main):
-    Path("in").mkdir()
-    files = {"train.en": "Tom sings\nTomorrow\nTom left\n", "test.en": "Tom sings\n"}
-    for name, text in (files | {"train.es": "Tom canta\nMañana\nSe fue\n"}).items():
-        Path("in", name).write_bytes(text.encode() * 20)
-    run_main(vary_names, "in", "out", "Tom")
-    en, es = (Path("out/train." + x).read_text("utf-8").splitlines() for x in ("en", "es"))
-    names = [line.removesuffix(" sings") for line in en[::3]]
-    assert names == [line.removesuffix(" canta") for line in es[::3]] and len(set(names)) > 3
-    assert set(en[1::3] + en[2::3]) == {"Tomorrow", "Tom left"}
-    assert Path("out/test.en").read_bytes() == Path("in/test.en").read_bytes()

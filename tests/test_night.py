@@ -10,11 +10,16 @@ from unittest import mock
 
 import pytest
 import torch
-from conftest import SPECK, contents, make_corpus, read_log, start, wait_for_step
 
 import train
-import transformer as tf
-from translate import Translator, load_file
+from tests.helpers import SPECK, contents, make_corpus, read_log, start, wait_for_step
+from transformer import length_buckets
+from transformer_translator.batches import Pairs
+from transformer_translator.flags import parse_flags
+from transformer_translator.launch import announce
+from transformer_translator.model_file import load_file
+from transformer_translator.scoring import Scorer
+from transformer_translator.settings import make_settings
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 LONG = ["--steps", "150", "--dropout", "0.1", "--accumulate", "2"]
@@ -56,6 +61,7 @@ def test_a_run_stopped_in_every_way_ends_on_the_bits_of_one_left_alone(fit):
     window, terminal = pty.openpty()  # a terminal that closes: a hang-up, and no way to print
     no_nohup = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # however pytest was started
     child = start(*command, stdout=terminal, stderr=terminal, preexec_fn=no_nohup)
+    os.close(terminal)  # so that reading fails, and does not wait, if the child ends
     screen = b""
     while b"] 6" not in screen:  # the progress bar, at 60% or more
         screen = screen[-4:] + os.read(window, 4096)
@@ -96,10 +102,10 @@ def test_a_budget_of_time_counts_only_training_and_saves_within_five_minutes(fit
         clock[0] += 20
         step(run)
 
-    monkeypatch.setattr(train, "time", mock.Mock(monotonic=lambda: clock[0]))
+    monkeypatch.setattr("transformer_translator.guards.time", mock.Mock(monotonic=lambda: clock[0]))
     monkeypatch.setattr(train.Run, "step", slow_step)
     monkeypatch.setattr(
-        train.Run, "plan_evaluation", lambda run, *_: run.state.next_evaluation.update(steps=999)
+        Scorer, "plan_evaluation", lambda self, *_: self.run.state.next_evaluation.update(steps=999)
     )
     with pytest.raises(SystemExit):
         fit("--minutes", "20")
@@ -140,8 +146,8 @@ def test_another_run_is_refused_and_its_files_are_untouched(fit):
 def test_a_run_keeps_its_preset_on_another_kind_of_device(fit, monkeypatch):
     fit("--steps", "2")
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    assert train.make_settings({"out": "new"}).preset == "base"
-    assert train.make_settings({"out": "run"}).preset == "smoke"
+    assert make_settings({"out": "new"}).preset == "base"
+    assert make_settings({"out": "run"}).preset == "smoke"
 
 
 @pytest.mark.parametrize(
@@ -188,10 +194,11 @@ def test_what_is_not_finite_never_reaches_the_weights(fault, fit, monkeypatch):
 
 def test_weights_that_blow_up_leave_the_last_good_files(fit):
     fit("--steps", "5")
+    best = Path("run/model.pt").read_bytes()
     with pytest.raises(SystemExit, match="no longer finite"):
         fit("--steps", "15", "--lr", "2e9", "--muon-lr", "2e9")
     assert state()["steps"] == 5
-    assert Translator.load("run").translate(["The dog is red."]) != [""]
+    assert Path("run/model.pt").read_bytes() == best
 
 
 @posix_only
@@ -220,21 +227,24 @@ def test_one_failed_save_does_not_end_the_night(fit, monkeypatch):
 
 
 def test_a_mac_is_kept_awake_and_raises_before_it_swaps(monkeypatch, capsys):
-    run = train.Run(train.make_settings(train.parse_flags([*SPECK, "--out", "run"])))
+    run = train.Run(make_settings(parse_flags([*SPECK, "--out", "run"])))
     run.device = torch.device("mps")
     monkeypatch.setattr(sys, "platform", "darwin")
     with mock.patch("subprocess.Popen") as popen, mock.patch("torch.mps") as mps:
-        train.announce(run)
+        announce(run)
     popen.assert_called_once_with(["caffeinate", "-i", "-w", str(os.getpid())])
     mps.set_per_process_memory_fraction.assert_called_once_with(1.0)
     assert "plug in and leave the lid open" in capsys.readouterr().out
-    assert run.translator(run.model).model.embedding.table.is_cpu
+    run.model = mock.MagicMock()
+    with mock.patch("copy.deepcopy", lambda model: model):
+        run.scorer.translator(run.model)
+    run.model.to.assert_called_once_with("cpu")
 
 
 def test_a_mac_gets_a_few_dozen_batch_shapes(monkeypatch):
     lengths = torch.randint(3, 129, (5000, 2), generator=torch.Generator().manual_seed(0))
-    pairs = train.Pairs(torch.ones(int(lengths.sum())), lengths, both_directions=False)
+    pairs = Pairs(torch.ones(int(lengths.sum())), lengths, both_directions=False)
     monkeypatch.setattr(torch.Tensor, "to", lambda tensor, *_, **__: tensor)
-    batches = tf.length_buckets(pairs.lengths, batch_tokens=1024, seed=0)
+    batches = length_buckets(pairs.lengths, batch_tokens=1024, seed=0)
     shapes = {tuple(x.shape for x in pairs.batch(rows, torch.device("mps"))) for rows in batches}
     assert len(shapes) <= 40

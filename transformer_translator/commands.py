@@ -1,0 +1,21 @@
+"""How every command of this project starts and ends."""
+
+import io
+import os
+import sys
+from collections.abc import Callable
+
+
+def run_command(command: Callable[[], None]) -> None:
+    """Run a command so that it writes UTF-8, and a user's mistake ends without a traceback."""
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    try:
+        command()
+    except BrokenPipeError:  # the reader has left, as `| head` does; let the last flush go nowhere
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (ValueError, OSError) as error:
+        sys.exit(f"error: {error}")

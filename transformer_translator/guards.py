@@ -1,0 +1,93 @@
+"""What keeps a run alive and whole while its owner sleeps."""
+
+import contextlib
+import re
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from typing import NoReturn
+
+import torch
+from torch import Tensor
+
+from .log import say
+from .run import AnyRun
+
+OUT_OF_MEMORY = re.compile("out of memory|Invalid buffer size|allocate memory|not enough memory")
+NOT_FINITE = "the loss is no longer finite; the last good files are kept. Lower --lr and --muon-lr"
+
+
+def catch_signals(signals: list[int]) -> None:
+    """From now on Ctrl-C, `kill` and a closed terminal only add to this list. nohup still works."""
+    for number in signal.Signals:
+        hangup = number.name == "SIGHUP" and signal.getsignal(number) != signal.SIG_IGN
+        if hangup or number.name in ("SIGINT", "SIGTERM", "SIGBREAK"):
+            signal.signal(number, lambda number, _: signals.append(number))
+
+
+class Guard:
+    patience = 4  # so many of any 100 steps may run out of memory
+
+    def __init__(self, run: AnyRun) -> None:
+        self.run = run
+        self.bad_steps = torch.zeros((), device=run.device)  # non-finite ones in a row
+        self.signals: list[int] = []  # see catch_signals()
+        self.stopping = False
+        self.counted: float | None = None  # when count_time() last looked at the clock
+
+    def rehearse(self) -> None:
+        """Try a full batch of the longest pair, beside as much memory as the optimizers take."""
+        run, lengths = self.run, self.run.corpus.pairs.lengths
+        pair = lengths.sum(dim=1).argmax()
+        rows = max(1, run.settings.batch_tokens // int(lengths[pair].max()))
+        _ballast = [torch.zeros(2, *p.shape, device=run.device) for p in run.model.parameters()]
+        run.backward([pair.repeat(rows)])
+        run.model.zero_grad()
+
+    def excuse_lack_of_memory(self, error: RuntimeError) -> None:
+        """Let a step pass if it ran out of memory, and that is rare. Else raise the error."""
+        state = self.run.state
+        recent = sum(step > state.steps - 100 for step in state.out_of_memory)
+        if recent >= self.patience or not OUT_OF_MEMORY.search(str(error)):
+            raise error
+        state.out_of_memory.append(state.steps)
+        say(f"Out of memory: skipped a batch ({len(state.out_of_memory)} so far)")
+
+    def discard_unless_finite(self, norm: Tensor, totals: Tensor) -> Tensor:
+        """If a step's gradient or loss is not finite, zero the gradients and the totals."""
+        bad = ~(norm + totals[0]).isfinite()  # an `if bad` would wait for the GPU at every step
+        for parameter in self.run.model.parameters():
+            parameter.grad.masked_fill_(bad, 0)  # type: ignore[union-attr]
+        self.bad_steps = (self.bad_steps + 1) * bad
+        return totals.masked_fill(bad, 0)
+
+    def check_recent_steps(self) -> None:
+        if self.bad_steps >= 20:  # a few are normal while an fp16 scaler finds its scale
+            raise ValueError(NOT_FINITE)
+
+    @contextlib.contextmanager
+    def surviving_a_full_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:  # it may have room again next time
+            say(f"warning: {error} Training goes on.")
+
+    def should_stop(self) -> bool:
+        return bool(self.signals)
+
+    def count_time(self) -> None:
+        """Add the time since the last call to the run's, and note whether it is to stop."""
+        now = time.monotonic()  # this clock stands still while the machine sleeps
+        self.run.state.seconds += now - (now if self.counted is None else self.counted)
+        self.counted = now
+        self.stopping = self.should_stop()
+
+    def save_and_exit(self) -> NoReturn:
+        self.run.saver.checkpoint()
+        say(f"Stopped at step {self.run.state.steps} and saved. The same command again goes on.")
+        sys.exit(128 + self.signals[0])
+
+    def release_ctrl_c(self) -> None:
+        """Once all is saved, it may just quit."""
+        signal.signal(signal.SIGINT, signal.default_int_handler)

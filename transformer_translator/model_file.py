@@ -1,0 +1,54 @@
+"""Writing, reading and finding the .pt files. docs/run-folder.md describes what is in them."""
+
+import io
+import os
+import sys
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+FORMAT = 1  # of model.pt and resume.pt
+MODEL_FACTS = "source", "targets", "max_length", "habits"  # saved as they are: see Translator
+STARTER = Path(__file__).parents[1] / "starter" / "model.pt"
+
+
+def save(contents: dict[str, Any], path: Path) -> None:
+    """Write beside the file, then rename: a crash or a full disk leaves the old one whole."""
+    buffer, draft = io.BytesIO(), path.with_suffix(".tmp")
+    torch.save(contents, buffer)
+    try:
+        with open(draft, "wb") as file:
+            file.write(buffer.getbuffer())
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise OSError(f"cannot save {path}: {error.strerror}. Earlier files are whole.") from error
+
+
+def load_file(path: Path) -> dict[str, Any]:
+    """Read model.pt or resume.pt. With weights_only, a file cannot run code."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # torch.load does not look at the checksums
+                raise zipfile.BadZipFile
+        saved: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        newer = saved["format"] > FORMAT
+    except OSError:
+        raise
+    except Exception as error:
+        raise ValueError(f"{path} is damaged or not from train.py; use another copy") from error
+    if newer:
+        raise ValueError(f"{path} comes from a newer version of this program; please update")
+    return saved
+
+
+def newest_model() -> Path:
+    models = [path for path in Path("runs").glob("*/model.pt") if path.parent.name != "smoke"]
+    path = max(models, key=os.path.getmtime, default=STARTER)
+    starter = "the starter model, for short everyday sentences; python train.py trains a better one"
+    print(f"Using {path if models else starter}", file=sys.stderr)
+    return path

@@ -1,0 +1,147 @@
+"""How good the model is: validation loss and BLEU during a run, and the test score at its end."""
+
+import copy
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import datasets
+import torch
+
+from transformer import EOS, Transformer, length_buckets
+
+from .guards import NOT_FINITE
+from .log import say
+from .model_file import MODEL_FACTS, load_file
+from .run import AnyRun
+from .splits import Texts, evenly_spaced, texts
+from .translator import BEAM, Translator
+from .vocabulary import plain
+
+try:
+    import sacrebleu
+except ImportError:
+    sacrebleu = None  # type: ignore[assignment]
+
+BLEU_TOKENS = {"zh": "zh", "ja": "char", "th": "char"}  # languages with no spaces between words
+
+
+def score(translator: Translator, pairs: Texts, to: str, beam: int) -> tuple[Texts, dict[str, Any]]:
+    """Translate the first of each pair: sources with their translations, and sacreBLEU's scores."""
+    sources, references = zip(*pairs, strict=True)
+    outputs = translator.translate_sentences(sources, to=to, beam=beam)
+    scores: dict[str, Any] = {}
+    if sacrebleu:
+        bleu = sacrebleu.BLEU(force=True, tokenize=BLEU_TOKENS.get(to))
+        scores["bleu"] = bleu.corpus_score(outputs, [references]).score
+        scores["chrf"] = sacrebleu.CHRF().corpus_score(outputs, [references]).score
+        scores["signature"] = str(bleu.get_signature())
+    return list(zip(sources, outputs, strict=True)), scores
+
+
+def examples(outputs: Texts) -> Texts:
+    """Three sources with their translations: if there are any, those that are easy to take in."""
+    handy = [pair for pair in outputs if 15 < len(pair[0]) < 60]
+    others = [pair for pair in outputs if not 15 < len(pair[0]) < 60]
+    return (handy + others)[:3]
+
+
+class Scorer:
+    def __init__(self, run: AnyRun) -> None:
+        self.run = run
+        self.tokenizer = run.corpus.tokenizer()
+
+    def translator(self, model: Transformer) -> Translator:
+        """A copy of the model, for decoding. MPS would keep a graph for each shape: use the CPU."""
+        s, device, corpus = self.run.settings, self.run.device, self.run.corpus
+        model = copy.deepcopy(model).to("cpu" if device.type == "mps" else device).eval()
+        targets = [s.target, s.source] if s.both_directions else [s.target]
+        # Longer sentences than 99.9% of those in training are better translated in parts.
+        lengths = corpus.pairs.lengths[:, 0]
+        practised = max(24, int((lengths.bincount().cumsum(0) < 0.999 * len(lengths)).sum()))
+        return Translator(
+            model, self.tokenizer, s.source, targets, practised, corpus.facts["habits"]
+        )
+
+    def directions(self, split: datasets.Dataset) -> Iterator[tuple[str, str, Texts]]:
+        """For each direction: its name, the language that it writes, and the split's pairs."""
+        s = self.run.settings
+        pairs = list(texts(split, s))
+        yield f"{s.source}-{s.target}", s.target, pairs
+        if s.both_directions:
+            yield f"{s.target}-{s.source}", s.source, [(b, a) for a, b in pairs]
+
+    @torch.no_grad()
+    def validation_loss(self, translator: Translator, pairs: Texts, to: str) -> float:
+        """The unsmoothed loss per token: the logarithm of the perplexity."""
+        sources = [translator.encode(a, to) for a, _ in pairs]
+        targets = [[*self.tokenizer.encode(plain(b)).ids, EOS] for _, b in pairs]
+        lengths = torch.tensor([[len(a), len(b)] for a, b in zip(sources, targets, strict=True)])
+        total = 0.0
+        for rows in length_buckets(lengths, batch_tokens=self.run.settings.batch_tokens, seed=0):
+            batch = [translator.pad([side[row] for row in rows]) for side in (sources, targets)]
+            total += self.run.loss(translator.model, *batch)[1].item()
+        if not math.isfinite(total):
+            raise ValueError(NOT_FINITE)
+        return total / int(lengths[:, 1].sum())
+
+    def evaluate(self) -> None:
+        """Score some validation sentences, show a few, and keep the model if it is the best yet."""
+        run, began = self.run, time.monotonic()
+        translator = self.translator(run.model)
+        sample = evenly_spaced(run.corpus.splits["validation"], run.settings.eval_sentences)
+        scores: Any = Counter()  # summed over the directions; higher is better
+        for name, to, pairs in self.directions(sample):
+            scores.update(self.evaluate_direction(translator, name, to, pairs))
+        self.plan_evaluation(len(sample) * len(translator.targets), time.monotonic() - began)
+        known = [name for name in scores if name in run.state.best]  # BLEU, then loss for a tie
+        if [scores[name] for name in known] >= [run.state.best[name] for name in known]:
+            facts = {name: getattr(translator, name) for name in MODEL_FACTS}
+            run.saver.save("model.pt", tokenizer=run.corpus.facts["tokenizer"], **facts)
+            run.state.best = dict(scores)
+        if run.device.type == "mps":
+            torch.mps.empty_cache()
+
+    def evaluate_direction(
+        self, translator: Translator, name: str, to: str, pairs: Texts
+    ) -> dict[str, float]:
+        loss = self.validation_loss(translator, pairs, to)
+        outputs, found = score(translator, pairs, to, beam=1)
+        shown = examples(outputs)
+        self.run.logbook.write(
+            "validation", direction=name, validation_loss=loss, samples=shown, **found
+        )
+        bleu = f", greedy BLEU {found['bleu']:.1f}" if found else ""
+        say(f"Validation {name} at step {self.run.state.steps}: loss {loss:.3f}{bleu}")
+        for source, output in shown:
+            say(f"    {source[:60]!r} -> {output[:80]!r}")
+        return {"bleu": found["bleu"], "loss": -loss} if found else {"loss": -loss}
+
+    def plan_evaluation(self, sentences: int, seconds: float) -> None:
+        """Say when the next evaluation is due, given the size and duration of this one."""
+        state = self.run.state
+        # Not before there has been 25 times as much training as evaluating.
+        plan = {"seconds": state.seconds + 25 * seconds}
+        if state.unit != "seconds" and self.run.device.type == "cpu":  # the clock would not repeat
+            plan = {"epochs": state.epochs + 50 * sentences / len(self.run.corpus.pairs.lengths)}
+        # And not before the budget spent has doubled, or grown by 5% of the whole.
+        spent = getattr(state, state.unit)
+        later = spent + min(spent, (state.end - state.start) / 20)
+        plan[state.unit] = max(later, plan.get(state.unit, 0))
+        state.next_evaluation = plan
+
+    def test(self) -> None:
+        """Score the best model on the whole test split, with translate.py's default search."""
+        if not sacrebleu:
+            return
+        splits, best = self.run.corpus.splits, copy.deepcopy(self.run.model)
+        split = "test" if "test" in splits else "validation"
+        best.load_state_dict(load_file(self.run.saver.folder / "model.pt")["weights"])
+        translator = self.translator(best)
+        for name, to, pairs in self.directions(splits[split]):
+            _, found = score(translator, pairs, to, BEAM)
+            self.run.logbook.write("final", direction=name, split=split, **found)
+            say(f"{split.title()} {name}: BLEU {found['bleu']:.2f}, chrF {found['chrf']:.2f}")
+            say(f"    {len(pairs):,} sentences, beam {BEAM}, {found['signature']}")

@@ -1,0 +1,116 @@
+"""Everything that can be set about a run, and the presets."""
+
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from transformer import Config, pick_device
+
+from .model_file import STARTER, load_file
+
+TOY = str(STARTER.parent / "toy")
+# fmt: off
+PRESETS: dict[str, dict[str, Any]] = {
+    "smoke": dict(vocab_size=500, d_model=64, d_ff=128, heads=2, encoder_layers=2, decoder_layers=2,
+                  dropout=0.0, batch_tokens=1024, accumulate=1, lr=6e-3, muon_lr=0.01, steps=300,
+                  data=TOY, out="runs/smoke"),
+    "tiny":  dict(vocab_size=4000, d_model=128, d_ff=512, heads=4, encoder_layers=3,
+                  decoder_layers=2, dropout=0.0, batch_tokens=1536, accumulate=1, lr=6e-3,
+                  muon_lr=0.015, decay=0.5),
+    "small": dict(vocab_size=6000, d_model=256, d_ff=1024, heads=4, encoder_layers=5,
+                  decoder_layers=3, dropout=0.0, batch_tokens=1024, accumulate=1, lr=3e-3,
+                  muon_lr=7e-3),
+    "base":  dict(vocab_size=16_000, d_model=384, d_ff=1536, heads=6, decoder_layers=3),
+    "paper": dict(pre_norm=False, batch_tokens=5000, accumulate=5, optimizer="adam", clip=0.0,
+                  noam_warmup=4000, weight_decay=0.0, zero_init=False),
+}
+# fmt: on
+CHOICES = dict(preset=[*PRESETS], device=["auto", "cpu", "mps", "cuda"], optimizer=["muon", "adam"])
+BUDGETS = ["steps", "epochs", "minutes", "hours"]
+
+
+def flag(default: Any, text: str, **rules: Any) -> Any:
+    """A setting, with what its flag needs: its help, and the rules for its value.
+
+    heading  starts a group in --help      zero   it may be 0
+    below    its upper limit               fixed  it cannot change within a run
+    """
+    return field(default=default, metadata={"help": text, **rules})
+
+
+# fmt: off
+@dataclass(frozen=True, kw_only=True)
+class Settings(Config):
+    """Each field is a flag of train.py. Those of the model take their defaults from Config."""
+
+    vocab_size: int = flag(Config.vocab_size, "tokens shared by both languages", heading="model")
+    d_model: int = flag(Config.d_model, "width of a token's vector")
+    d_ff: int = flag(Config.d_ff, "width inside a feed-forward layer")
+    heads: int = flag(Config.heads, "attention heads")
+    kv_heads: int = flag(Config.kv_heads, "key/value heads; 0 gives every head its own", zero=True)
+    encoder_layers: int = flag(Config.encoder_layers, "blocks in the encoder")
+    decoder_layers: int = flag(Config.decoder_layers, "blocks in the decoder")
+    pre_norm: bool = flag(Config.pre_norm, "norm before each sublayer, not after it")
+    dropout: float = flag(Config.dropout, "share of activations zeroed", zero=True, below=1)
+
+    source: str = flag("en", "language to translate from", heading="what to train", fixed=True)
+    target: str = flag("es", "language to translate into", fixed=True)
+    both_directions: bool = flag(False, "learn the way back too, in the same model", fixed=True)
+    data: str = flag("Helsinki-NLP/opus-100", "a name on the Hub, or a folder in its layout")
+    out: str = flag("", "the run folder (default: runs/SOURCE-TARGET)")
+    preset: str = flag("", "size and recipe (default: small on a CPU, base on a GPU)")
+    device: str = flag("auto", "auto takes cuda, else mps, else cpu")
+    wandb: bool = flag(False, "send the log to Weights & Biases too")
+
+    hours: float = flag(8, "hours of training", heading="budget (give one)")
+    minutes: float = flag(0, "minutes of training")
+    epochs: float = flag(0, "passes over the training pairs")
+    steps: int = flag(0, "updates of the weights")
+
+    max_pairs: int = flag(0, "read only the first N pairs", heading="data", zero=True, fixed=True)
+    max_length: int = flag(128, "drop training pairs with more tokens on a side", fixed=True)
+    eval_sentences: int = flag(500, "validation sentences used at each evaluation", fixed=True)
+
+    batch_tokens: int = flag(4096, "tokens in a batch; sets the memory needed", heading="recipe")
+    accumulate: int = flag(2, "batches in one update")
+    optimizer: str = flag("muon", "muon is for the blocks' matrices; Adam has the rest", fixed=True)
+    lr: float = flag(1e-3, "Adam's peak learning rate")
+    muon_lr: float = flag(4e-3, "Muon's peak learning rate")
+    momentum: float = flag(0.95, "share of Muon's running average that an update keeps", below=1)
+    weight_decay: float = flag(0.025, "matrices shrink by this times their rate", zero=True)
+    warmup: float = flag(0.03, "share of the budget in which the learning rate rises")
+    decay: float = flag(0.7, "share of the budget in which it falls")
+    noam_warmup: int = flag(0, "the paper's schedule instead, with N warm-up steps", zero=True)
+    zero_init: bool = flag(True, "start every sublayer's output matrix at zero")
+    label_smoothing: float = flag(0.1, "probability spread over all tokens", zero=True, below=1)
+    clip: float = flag(1.0, "largest gradient norm; 0 for no limit", zero=True)
+    seed: int = flag(0, "fixes the first weights, the order of batches, and dropout", zero=True)
+# fmt: on
+
+
+SHAPE = [f.name for f in fields(Config) if f.name != "dropout"]
+FIXED = SHAPE + [f.name for f in fields(Settings) if f.metadata.get("fixed")]
+
+
+def model_config(s: Settings, vocab_size: int) -> Config:
+    """The model's part of the settings. A small corpus may not fill the vocabulary asked for."""
+    return replace(
+        Config(**{f.name: getattr(s, f.name) for f in fields(Config)}), vocab_size=vocab_size
+    )
+
+
+def make_settings(flags: dict[str, Any]) -> Settings:
+    """Flags win over the preset, and the preset over the defaults."""
+    asked = Settings(**PRESETS.get(flags.get("preset", ""), {}) | flags)
+    out = asked.out or f"runs/{asked.source}-{asked.target}" + "-both" * asked.both_directions
+    preset = asked.preset or ("small" if pick_device(asked.device).type == "cpu" else "base")
+    if not asked.preset and Path(out, "resume.pt").exists():  # it may come from another device
+        preset = load_file(Path(out, "resume.pt"))["settings"]["preset"]
+    if flags.keys() & BUDGETS:
+        flags = dict.fromkeys(BUDGETS, 0) | flags
+    s = replace(Settings(**PRESETS[preset] | flags), out=out, preset=preset)
+    if s.d_model % s.heads or s.heads % (s.kv_heads or 1):
+        raise ValueError("--heads must divide --d-model, and --kv-heads must divide --heads")
+    if s.source == s.target:
+        raise ValueError("--source and --target must name different languages")
+    return s

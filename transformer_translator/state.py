@@ -1,0 +1,42 @@
+"""How far a run has come, and how far it may go."""
+
+import os
+from dataclasses import dataclass, field
+
+from .settings import BUDGETS, Settings
+
+
+@dataclass
+class State:
+    """Where a run stands. With the weights and the optimizers, it is all that resuming needs."""
+
+    steps: int = 0
+    epochs: float = 0
+    seconds: float = 0
+    unit: str = "steps"  # the budget lasts while this field goes from `start` to `end`
+    start: float = 0
+    end: float = 0
+    best: dict[str, float] = field(default_factory=dict)  # validation scores of model.pt
+    next_evaluation: dict[str, float] = field(default_factory=dict)  # when these fields get there
+    out_of_memory: list[int] = field(default_factory=list)  # the steps at which it happened
+    log_size: int = 0
+    finished: bool = False
+    id: str = field(default_factory=lambda: os.urandom(8).hex())  # the run's, at Weights & Biases
+
+    def progress(self) -> float:
+        return min(1.0, (getattr(self, self.unit) - self.start) / (self.end - self.start))
+
+    def evaluation_is_due(self) -> bool:
+        reached = (getattr(self, name) >= at for name, at in self.next_evaluation.items())
+        return all(reached) and self.progress() < 1  # the last one comes after the loop
+
+    def set_budget(self, s: Settings) -> None:
+        """A new budget starts the schedule again, from where the run stands."""
+        name = next(name for name in BUDGETS if getattr(s, name))
+        unit, size = {"minutes": ("seconds", 60), "hours": ("seconds", 3600)}.get(name, (name, 1))
+        spent, end = getattr(self, unit), getattr(s, name) * size
+        if (unit, end) == (self.unit, self.end) or (spent >= end and self.finished):
+            return
+        if spent >= end:
+            raise ValueError(f"{s.out} has already spent that budget; give it a larger one")
+        self.unit, self.start, self.end, self.finished = unit, spent, end, False

@@ -1,0 +1,163 @@
+"""A trained model with its tokenizer: text in, text out."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+from tokenizers import Tokenizer
+
+from transformer import (
+    EOS,
+    PAD,
+    Config,
+    Transformer,
+    beam_search,
+    greedy_search,
+    pick_device,
+    pick_precision,
+)
+
+from .model_file import MODEL_FACTS, load_file
+from .pasted_text import MAX_LINE, SEPARATORS, Habits, conform, tidy
+from .vocabulary import TAGS, load_tokenizer, plain
+
+BEAM = 4
+
+
+@dataclass
+class Translator:
+    model: Transformer
+    tokenizer: Tokenizer
+    source: str  # the language that the run translated from
+    targets: list[str]  # the languages that it writes: the run's target, and perhaps its source
+    max_length: int  # in tokens; it has had next to no practice on longer sentences
+    habits: dict[str, Habits]  # for each language that it reads
+
+    @classmethod
+    def load(cls, path: str | Path, device: str = "auto", *, half: bool = False) -> "Translator":
+        """Load a model.pt, or the one in a run folder. `half` asks for 16 bits, if native."""
+        path = Path(path) / "model.pt" if Path(path).is_dir() else Path(path)
+        if not path.is_file():
+            raise ValueError(f"there is no model at {path}; `python train.py` makes one")
+        saved, place = load_file(path), pick_device(device)
+        if device == "auto" and place.type == "mps":  # it compiles and keeps a graph per shape,
+            place = torch.device("cpu")  # and every step of decoding has a new shape
+        try:
+            model = Transformer(Config(**saved["config"]))
+            model.load_state_dict(saved["weights"])
+            facts = {name: saved[name] for name in MODEL_FACTS}
+            tokenizer = load_tokenizer(saved["tokenizer"])
+        except Exception as error:
+            raise ValueError(f"{path} is not a whole model; use a run's model.pt") from error
+        precision = pick_precision(place) if half else torch.float32
+        return cls(model.to(place, precision).eval(), tokenizer, **facts)
+
+    def direction(self, to: str | None) -> int:
+        """0 for the run's source into its target, 1 for the way back."""
+        languages = [language.lower() for language in self.targets]
+        if to is not None and to.lower() not in languages:
+            raise ValueError(f"this model translates into {' and '.join(self.targets)}, not {to}")
+        return 0 if to is None else languages.index(to.lower())
+
+    def reads(self, to: str | None) -> str:
+        return [self.source, *self.targets][self.direction(to)]
+
+    def encode(self, sentence: str, to: str | None = None) -> list[int]:
+        """The encoder's input: the direction's tag if there is a choice, the tokens, and EOS."""
+        if re.search("[\udc80-\udcff]", sentence):  # how Python hands over undecodable bytes
+            raise ValueError("the text is not UTF-8; set your terminal's encoding to UTF-8")
+        tag = [TAGS[self.direction(to)]] if len(self.targets) > 1 else []
+        return [*tag, *self.tokenizer.encode(plain(sentence)).ids, EOS]
+
+    def decode(self, ids: list[int]) -> str:
+        return " ".join(self.tokenizer.decode(ids).split())  # never a line break
+
+    def pad(self, rows: list[list[int]]) -> torch.Tensor:
+        width, device = max(map(len, rows)), self.model.embedding.table.device
+        return torch.tensor([row + [PAD] * (width - len(row)) for row in rows], device=device)
+
+    def search(self, source: torch.Tensor, beam: int) -> list[list[int]]:
+        if beam == 1:
+            return greedy_search(self.model, source)
+        return beam_search(self.model, source, beam=beam)
+
+    def search_in_batches(self, sources: list[list[int]], beam: int) -> list[list[int]]:
+        """search() for any number of encoded sentences. A blank one gets no tokens."""
+        if not 1 <= beam <= 100:
+            raise ValueError(f"the beam must be from 1 to 100, not {beam}")
+        blank = len(self.encode(""))
+        waiting = [i for i, ids in enumerate(sources) if len(ids) > blank]
+        waiting.sort(key=lambda i: len(sources[i]))  # similar lengths need little padding
+        targets: list[list[int]] = [[] for _ in sources]
+        while waiting:
+            longest = len(sources[waiting[-1]])
+            beams = min(512, 8192 // longest)  # so many at once, which bounds the memory
+            size = max(1, beams // beam)
+            waiting, batch = waiting[:-size], waiting[-size:]
+            outputs = self.search(self.pad([sources[i] for i in batch]), beam)
+            for i, output in zip(batch, outputs, strict=True):
+                targets[i] = output
+        return targets
+
+    def translate_sentences(
+        self, sentences: Sequence[str], *, to: str | None = None, beam: int = BEAM
+    ) -> list[str]:
+        """Translate each sentence whole, as it is."""
+        self.direction(to)
+        sources = [self.encode(sentence, to) for sentence in sentences]
+        return [self.decode(ids) for ids in self.search_in_batches(sources, beam)]
+
+    def translate(
+        self, texts: Sequence[str], *, to: str | None = None, beam: int = BEAM
+    ) -> list[str]:
+        """Translate text as people write it: words, sentences or paragraphs."""
+        return self.by_sentence(texts, to, partial(self.translate_sentences, to=to, beam=beam))
+
+    def by_sentence(
+        self, texts: Sequence[str], to: str | None, translate: Callable[[list[str]], list[str]]
+    ) -> list[str]:
+        """Cut texts into sentences, have them all translated at once, and put them back."""
+        if isinstance(texts, str):
+            raise TypeError('translate takes a list of texts: translate(["..."])')
+        if any(len(text) > MAX_LINE for text in texts):
+            raise ValueError(f"a text has over {MAX_LINE:,} characters; split it into paragraphs")
+        habits = self.habits[self.reads(to)]
+        split = [list(self.split(text, habits)) for text in texts]
+        pieces = [piece for parts in split for piece, is_language in parts if is_language]
+        outputs = translate([conform(piece, **habits) for piece in pieces])
+        translations = map(tidy, outputs, pieces)
+        results = []
+        for parts in split:
+            done = [next(translations) if is_language else piece for piece, is_language in parts]
+            results.append("".join(done))
+        return results
+
+    def split(self, text: str, habits: Habits) -> Iterator[tuple[str, bool]]:
+        """Cut text into pieces that add up to it, and say for each whether it is language."""
+        for index, piece in enumerate(SEPARATORS.split(text)):  # every other one is a separator
+            if index % 2 or not any(map(str.isalpha, piece)):
+                yield piece, False
+            else:
+                start, end = len(piece) - len(piece.lstrip(" \xa0,.;:")), len(piece.rstrip())
+                yield piece[:start], False
+                yield from self.halve(piece[start:end], habits)
+                yield piece[end:], False
+
+    def halve(self, sentence: str, habits: Habits) -> Iterator[tuple[str, bool]]:
+        """Cut a sentence that is too long near its middle: after a clause, else after a word."""
+        is_language = any(map(str.isalpha, sentence))
+        length = len(self.encode(conform(sentence, **habits))) if is_language else 0
+        if length <= self.max_length or len(sentence) < 4:
+            yield sentence, is_language
+            return
+        middle, quarter = len(sentence) // 2, len(sentence) // 4
+        for gap in r"(?<=[,;:])\s|(?<=[，、])", r"\s", "":
+            if cuts := list(re.compile(gap).finditer(sentence, quarter, 3 * quarter)):
+                break
+        cut = min(cuts, key=lambda cut: abs(cut.start() - middle))
+        yield from self.halve(sentence[: cut.start()], habits)
+        yield cut.group(), False
+        yield from self.halve(sentence[cut.end() :], habits)
