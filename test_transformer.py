@@ -43,17 +43,19 @@ from transformer import (
     bucket_width,
     budget_schedule,
     causal_mask,
+    generate,
     greedy_search,
     length_buckets,
     noam_schedule,
     padding_mask,
     pick_device,
     pick_precision,
+    rotate,
     shift_right,
     smoothed_loss,
     uncached_search,
 )
-from transformer_translator.settings import make_settings
+from transformer_translator.planning import make_settings
 from transformer_translator.splits import load_splits, texts
 from transformer_translator.translator import Translator
 from transformer_translator.vocabulary import SPECIAL_TOKENS, train_tokenizer
@@ -63,6 +65,8 @@ CONFIG = Config(vocab_size=20, d_model=16, d_ff=24, heads=4, encoder_layers=2, d
 SOURCE = torch.tensor([[5, 6, 7, 8, EOS], [9, 10, EOS, PAD, PAD], [11, EOS, PAD, PAD, PAD]])
 TARGET = torch.tensor([[12, 13, 14, EOS], [15, EOS, PAD, PAD], [16, 17, EOS, PAD]])
 PREFIX = shift_right(TARGET)
+SUCCESSORS = dict(positions="rotary", norm="rms", feed_forward="swiglu", kv_heads=2)
+SWITCHES = [{}, SUCCESSORS, {"attention": "single"}, {"attention": "per-head"}]
 
 
 @pytest.fixture(autouse=True)
@@ -96,6 +100,14 @@ def test_attention_equals_torchs():
     answer, weights = attention(query, key, value, mask)
     assert_close(answer, F.scaled_dot_product_attention(query, key, value, mask))
     assert (weights[1, :, :3] > 0).all() and (weights[1, :, 3:] == 0).all()
+
+
+def test_rotary_scores_depend_on_distance_and_on_nothing_else():
+    query, key = torch.randn(2, 1, 8).expand(2, 6, 8)  # the same two vectors at six positions
+    scores = rotate(query) @ rotate(key).T
+    assert_close(scores[1:, 1:], scores[:-1, :-1])  # move both by one, and nothing changes
+    assert_close(rotate(query, start=50) @ rotate(key, start=50).T, scores, atol=1e-4, rtol=0)
+    assert len(scores[0].round(decimals=3).unique()) == 6
 
 
 @pytest.mark.parametrize("kv_heads", [4, 2, 1])
@@ -170,12 +182,45 @@ def test_the_whole_stack_equals_torchs_in_outputs_and_gradients(pre_norm):
     assert_close([p.grad for p in shared] + [torch.cat(parts) for parts in joined], gradients)
 
 
+@pytest.mark.parametrize("positions", ["none", "sinusoidal", "rotary"])
+def test_without_positions_dog_bites_man_is_man_bites_dog(positions):
+    dog, bites, man = 5, 6, 7
+    model = make_model(positions=positions)
+    (one, other), _ = model.encode(torch.tensor([[dog, bites, man], [man, bites, dog]]))
+    assert torch.allclose(one, other.flip(0), atol=1e-5) == (positions == "none")
+
+
+def test_the_successors_are_their_equations():
+    residual, x = make_model(**SUCCESSORS).encoder[0].feed_forward, torch.randn(5, 16) + 3
+    normed = x / x.square().mean(dim=-1, keepdim=True).sqrt() * residual.norm.weight
+    gate, hidden, output = (linear.weight for linear in residual.sublayer.children())
+    opening = normed @ gate.T
+    expected = x + (opening * opening.sigmoid() * (normed @ hidden.T)) @ output.T
+    assert_close(residual(x), expected)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        dict(norm="batch"),
+        dict(attention="single", positions="rotary"),
+        dict(attention="per-head", kv_heads=2),
+        dict(positions="rotary", heads=16),
+    ],
+)
+def test_parts_that_do_not_fit_are_refused(changes):
+    with pytest.raises(ValueError, match="must be one of|need"):
+        replace(CONFIG, **changes)
+
+
 def test_the_decoder_is_fed_the_target_one_step_late():
     assert PREFIX[0].tolist() == [BOS, 12, 13, 14]
 
 
-def test_no_position_sees_the_future():
-    translator, language_model = make_model(), make_model(DecoderOnlyTransformer)
+@pytest.mark.parametrize("changes", SWITCHES)
+def test_no_position_sees_the_future(changes):
+    translator = make_model(**changes)
+    language_model = make_model(DecoderOnlyTransformer, **changes)
     changed = PREFIX.index_fill(1, torch.tensor([2]), 19)
     for model in lambda prefix: translator(SOURCE, prefix), language_model:
         assert_close(model(PREFIX)[:, :2], model(changed)[:, :2])
@@ -203,7 +248,7 @@ def test_dropout_acts_in_training_only():
 
 
 @pytest.mark.parametrize("sizes", [[1, 1, 1, 1], [1, 3], [2, 2]])
-@pytest.mark.parametrize("changes", [{}, {"kv_heads": 2, "pre_norm": False}])
+@pytest.mark.parametrize("changes", [{}, {"kv_heads": 2, "pre_norm": False}, SUCCESSORS])
 def test_cached_equals_uncached(sizes, changes):
     model, cache = make_model(**changes), KVCache()
     encoded = model.encode(SOURCE)
@@ -249,36 +294,36 @@ def test_a_search_projects_the_source_once_and_each_new_token_once(search):
 # --- Decoding ---
 
 
-def undecided_model(seed, vocab_size=12):
+def undecided_model(seed, vocab_size=12, **changes):
     """A model whose translations depend on the source and the prefix, and differ in length."""
     torch.manual_seed(seed)
-    model = Transformer(replace(CONFIG, vocab_size=vocab_size)).eval()
+    model = Transformer(replace(CONFIG, vocab_size=vocab_size, **changes)).eval()
     for parameter in model.decoder.parameters():
         nn.init.normal_(parameter, std=0.7)
     return model
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_plain_loop_greedy_search_and_a_beam_of_one_agree(seed):
-    model = undecided_model(seed)
+@pytest.mark.parametrize("seed, changes", [*enumerate(SWITCHES * 2)])
+def test_the_plain_loop_greedy_search_and_a_beam_of_one_agree(seed, changes):
+    model = undecided_model(seed, **changes)
     expected = uncached_search(model, SOURCE)
     assert greedy_search(model, SOURCE) == beam_search(model, SOURCE, beam=1) == expected
 
 
 @pytest.mark.parametrize("search", [greedy_search, beam_search])
-@pytest.mark.parametrize("seed", range(4))
-def test_a_sentence_translates_the_same_alone_and_in_any_batch(search, seed):
-    model = undecided_model(seed)
+@pytest.mark.parametrize("seed, changes", [*enumerate(SWITCHES * 2)])
+def test_a_sentence_translates_the_same_alone_and_in_any_batch(search, seed, changes):
+    model = undecided_model(seed, **changes)
     alone = [search(model, row[row != PAD][None])[0] for row in SOURCE]
     assert search(model, SOURCE) == alone
     assert search(model, SOURCE[[2, 0, 2, 1]]) == [alone[row] for row in (2, 0, 2, 1)]
 
 
 @pytest.mark.parametrize("alpha", [0.0, 0.6, 3.0])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_wide_beam_finds_what_trying_everything_finds(seed, alpha, monkeypatch):
+@pytest.mark.parametrize("seed, changes", [*enumerate(SWITCHES)])
+def test_a_wide_beam_finds_what_trying_everything_finds(seed, changes, alpha, monkeypatch):
     monkeypatch.setattr(transformer, "length_limits", lambda source: torch.tensor([4]))
-    model, source = undecided_model(seed, vocab_size=6), torch.tensor([[3, 4, 5, EOS]])
+    model, source = undecided_model(seed, vocab_size=6, **changes), torch.tensor([[3, 4, 5, EOS]])
 
     def score(tokens):
         target = torch.tensor([[*tokens, EOS]])
@@ -298,6 +343,40 @@ def test_output_is_never_empty_and_its_cap_grows_with_the_source(search, liking,
     logits = model.embedding.logits
     model.embedding.logits = lambda x: logits(x) + bias
     assert [len(tokens) for tokens in search(model, SOURCE)] == lengths
+
+
+@pytest.mark.parametrize("changes", SWITCHES)
+def test_prompts_of_unequal_length_get_what_each_gets_alone_from_the_plain_loop(changes):
+    model, prompts = make_model(DecoderOnlyTransformer, **changes), [[3, 4, 5, 6], [7], [8, 9]]
+    model.embedding.table.data *= 0.1  # or each token would just predict itself
+    expected = []
+    for prompt in prompts:
+        text = list(prompt)
+        for _ in range(6):
+            text.append(int(model(torch.tensor([text]))[0, -1].argmax()))
+        expected.append(text[len(prompt) :])
+    assert generate(model, prompts, max_new_tokens=6) == expected
+    for end in {4, *expected[0], *expected[1]}:  # inside a prompt, it ends nothing
+        cut = [new[: new.index(end)] if end in new else new for new in expected]
+        assert generate(model, prompts, max_new_tokens=6, end=end) == cut
+
+
+@pytest.mark.parametrize(
+    "settings, weights",
+    [
+        (dict(temperature=1), [1, 4, 2, 3]),
+        (dict(temperature=0.5), [1, 16, 4, 9]),
+        (dict(temperature=1, top_k=2), [0, 4, 0, 3]),
+        (dict(temperature=1, top_p=0.75), [0, 4, 2, 3]),
+        (dict(temperature=1, top_k=99, top_p=0), [0, 1, 0, 0]),
+    ],
+)
+def test_tokens_are_drawn_as_often_as_the_settings_say(settings, weights):
+    model = make_model(DecoderOnlyTransformer)
+    model.embedding.logits = lambda x: torch.tensor([1, 4, 2, 3]).log().expand(len(x), 1, 4)
+    drawn = torch.tensor(generate(model, [[1]] * 4000, max_new_tokens=1, **settings))[:, 0]
+    expected = torch.tensor(weights) / sum(weights)
+    assert_close(drawn.bincount(minlength=4) / 4000, expected, atol=0.025, rtol=0)
 
 
 # --- The parts of training ---
@@ -389,12 +468,12 @@ def test_a_section_runs_when_pasted_with_the_sections_it_names(number):
 
 
 def test_no_tensor_is_made_on_the_wrong_device():
-    model, language_model = make_model(kv_heads=2), make_model(DecoderOnlyTransformer)
+    model, language_model = make_model(**SUCCESSORS), make_model(DecoderOnlyTransformer)
     searches = uncached_search, greedy_search, beam_search
     expected = [search(model, SOURCE) for search in searches]
     with torch.device("meta"):  # a tensor made without naming its device now clashes with the rest
         assert [search(model, SOURCE) for search in searches] == expected
-        language_model(PREFIX, KVCache())
+        generate(language_model, [[3], [4, 5]], max_new_tokens=3, temperature=1, top_p=0.9)
         x = model.decode(shift_right(TARGET), *model.encode(SOURCE)).flatten(0, 1)
         ChunkedLoss.apply(x, model.embedding.table, TARGET.flatten(), 0.1)[0].backward()
         Muon([p for p in model.parameters() if p.ndim == 2], lr=0.1).step()
@@ -500,6 +579,17 @@ def test_every_epoch_has_all_the_pairs_in_a_new_order(run):
     first, second = (torch.cat([run.feed.next_batch() for _ in range(count)]) for _ in range(2))
     assert sorted(first.tolist()) == sorted(second.tolist()) == list(range(100))
     assert not torch.equal(first, second)
+
+
+def test_dropout_rises_with_the_passes_unless_it_is_set(run):
+    rates, run.settings = [], replace(run.settings, dropout_rise=0.005)
+    for run.state.epochs in 0.9, 1, 3, 1e6:
+        run.step()
+        (rate,) = {part.p for part in run.model.modules() if isinstance(part, nn.Dropout)}
+        rates.append(rate)
+    assert rates == pytest.approx([0, rates[1], 2 * rates[1], 0.3]) and rates[1] > 0
+    assert make_settings({"out": "new"}).dropout_rise > 0
+    assert make_settings({"out": "new", "dropout": 0.1}).dropout_rise == 0
 
 
 def test_a_step_leaves_no_gradient_for_the_next(run):

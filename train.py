@@ -5,6 +5,7 @@ one update of the weights, and then read train(), the loop around it. The layers
 transformer.py. Flags, files, logs and scores are in transformer_translator/, which you can skip.
 """
 
+import math
 from contextlib import AbstractContextManager
 
 import torch
@@ -27,8 +28,9 @@ from transformer_translator.commands import run_command
 from transformer_translator.corpus import load_corpus
 from transformer_translator.flags import parse_flags
 from transformer_translator.launch import launch
+from transformer_translator.planning import make_settings
 from transformer_translator.precision import mixed_precision
-from transformer_translator.settings import Settings, make_settings, model_config
+from transformer_translator.settings import Settings, model_config
 
 
 class Run:
@@ -86,6 +88,7 @@ class Run:
         s = self.settings
         torch.manual_seed(s.seed * 1_000_003 + self.state.steps)  # the same dropout after a resume
         self.set_learning_rates()
+        self.set_dropout()
         try:
             totals = self.backward([self.feed.next_batch() for _ in range(s.accumulate)])
         except RuntimeError as error:
@@ -107,6 +110,15 @@ class Run:
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = share * optimizer.defaults["lr"]
+
+    def set_dropout(self) -> None:
+        """More with each pass over the corpus, above all if the model could learn it by heart."""
+        s, tokens = self.settings, self.corpus.facts["tokens"]
+        room = math.sqrt(sum(parameter.numel() for parameter in self.model.parameters()) / tokens)
+        rate = min(0.3, s.dropout_rise * room * math.log2(1 + int(self.state.epochs)))
+        for module in self.model.modules():
+            if isinstance(module, torch.nn.Dropout) and s.dropout_rise:
+                module.p = max(s.dropout, rate)
 
     def loss(self, model: Transformer, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """The loss summed over the target's tokens, with label smoothing and without."""

@@ -26,11 +26,12 @@ Contents
     3. Attention heads              one head, many heads, the cache, all heads at once
     4. Blocks                       attention and feed-forward, stacked
     5. Models                       the translator, and a decoder-only language model
-    6. Decoding                     the plain loop, greedy search, beam search
+    6. Decoding                     the plain loop, greedy search, beam search; sampling
     7. Training                     loss, schedules, batches, device; then two speed-ups
 
 To copy a section, take the imports and token ids below, and the sections that its heading names.
 "§3.2" and "eq. 1" point into the paper. Where the code departs from the paper, it says why.
+A "Successor" is what today's models use instead. Skip those at first: they are off by default.
 
 Shapes (these letters are sizes, not the paper's matrices Q, K and V)
     B  sentences in a batch     D  model width              V  vocabulary size
@@ -43,16 +44,17 @@ Masks are boolean, and True means "may attend". Padding always goes on the right
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from itertools import takewhile
+from typing import Any, Literal, get_args
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.optim.optimizer import ParamsT
 
 # Three token ids are not text: the filler that makes a batch rectangular, and the marks for the
-# beginning and the end of a sentence.
+# beginning and the end of a sentence. Set them to your tokenizer's.
 PAD, BOS, EOS = 0, 1, 2
 
 
@@ -62,7 +64,6 @@ PAD, BOS, EOS = 0, 1, 2
 # A token is a piece of a word, known by its number. A learned table turns each number into a
 # vector. Attention ignores the order of those vectors, so "dog bites man" would equal
 # "man bites dog": we have to write each token's position into its vector.
-# ==================================================================================================
 
 
 def sinusoidal_positions(positions: Tensor, d_model: int) -> Tensor:
@@ -82,8 +83,11 @@ def sinusoidal_positions(positions: Tensor, d_model: int) -> Tensor:
 class TokenEmbedding(nn.Module):
     """One table for both ends of the model: tokens to vectors, and vectors to scores (§3.4)."""
 
-    def __init__(self, vocab_size: int, d_model: int, dropout: float = 0.0) -> None:
+    def __init__(
+        self, vocab_size: int, d_model: int, dropout: float = 0.0, positions: str = "sinusoidal"
+    ) -> None:
         super().__init__()
+        self.sinusoids = positions == "sinusoidal"
         # Entries of about 1 / sqrt(D) keep logits(), a sum of D products, near 1 at any width.
         self.table = nn.Parameter(torch.randn(vocab_size, d_model) / math.sqrt(d_model))  # [V, D]
         self.dropout = nn.Dropout(dropout)
@@ -91,10 +95,12 @@ class TokenEmbedding(nn.Module):
     def forward(self, tokens: Tensor, start: int = 0) -> Tensor:
         """`start` is the first token's position: 0 until we meet the cache.  [B, L] -> [B, L, D]"""
         d_model = self.table.size(1)
-        positions = torch.arange(start, start + tokens.size(1), device=tokens.device)
         # The factor brings the entries up to about 1, or the positions would drown them out.
         x = F.embedding(tokens, self.table) * math.sqrt(d_model)
-        return self.dropout(x + sinusoidal_positions(positions, d_model).to(x.dtype))
+        if self.sinusoids:
+            positions = torch.arange(start, start + tokens.size(1), device=tokens.device)
+            x = x + sinusoidal_positions(positions, d_model).to(x.dtype)
+        return self.dropout(x)
 
     def logits(self, x: Tensor) -> Tensor:
         """Score every token by how well its row matches x.  [..., D] -> [..., V]"""
@@ -107,7 +113,6 @@ class TokenEmbedding(nn.Module):
 # Attention is a soft dictionary look-up. Each position asks with a query ("I am an adjective:
 # where is my noun?"). Each position also offers a key ("I am a noun") and a value ("feminine,
 # singular"). The answer is an average of the values, weighted by how well the keys fit the query.
-# ==================================================================================================
 
 
 def attention(
@@ -121,13 +126,19 @@ def attention(
     # nothing, where there is almost no gradient to learn from.
     scores = query @ key.transpose(-2, -1) / math.sqrt(query.size(-1))  # [..., Q, M]
     if mask is not None:
+        lacks_rows = mask.ndim == 2 and len(mask) not in (1, query.size(-2))
+        if mask.dtype != torch.bool or lacks_rows or mask.ndim > max(3, scores.ndim):
+            raise ValueError("a mask is boolean, and [Q, M], [B, Q, M] or, for padding, [B, 1, M]")
         scores = scores.masked_fill(~mask, -math.inf)  # exp(-inf) = 0: no weight at all
     weights = scores.softmax(dim=-1)  # each query's weights add up to 1
     return weights @ value, weights  # [..., Q, E], [..., Q, M]
 
 
 def padding_mask(tokens: Tensor) -> Tensor:
-    """Hide the filler from every query.  [B, S] -> [B, 1, S]"""
+    """Hide the filler from every query.  [B, S] -> [B, 1, S]
+
+    Keep the 1 in a mask of your own: if B happens to equal Q, [B, S] silently passes for [Q, M].
+    """
     return (tokens != PAD)[:, None, :]
 
 
@@ -142,18 +153,31 @@ def causal_mask(tokens: Tensor, start: int = 0) -> Tensor:
     return (positions[start:, None] >= positions)[None]  # query i may see key j if i >= j
 
 
+def rotate(x: Tensor, *, start: int = 0, base: float = 10_000) -> Tensor:
+    """Successor to the sinusoids of section 1: rotary positions (Su et al. 2021).
+
+    Add nothing to the embedding. Take each query and key as E / 2 clock hands, and turn them by the
+    token's position. A dot product sees only the angle between two hands, so a score depends on
+    distance alone, and "the word before me" is learned once for all places.   [..., L, E] -> same
+    """
+    across, up = x.chunk(2, dim=-1)  # the tips of the hands, [..., L, E/2]
+    speeds = base ** (-torch.arange(0, x.size(-1), 2, device=x.device) / x.size(-1))  # [E/2]
+    angles = torch.arange(start, start + x.size(-2), device=x.device)[:, None] * speeds  # [L, E/2]
+    cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+    return torch.cat([across * cos - up * sin, across * sin + up * cos], dim=-1)
+
+
 # ==================================================================================================
 # 3. Attention heads (needs 2)
 #
 # A head learns what to ask, what to offer and what to hand over. Here are three versions, each
-# mending a fault of the one before. The model uses the third. All are called alike:
+# mending a fault of the one before. The model uses the third by default. All are called alike:
 #
 #     layer(x)                       self-attention: x looks at x
 #     layer(x, mask=causal)          masked self-attention: x looks at its own past
 #     layer(x, memory, mask=padding) cross-attention: x looks at `memory`, the encoded source
 #
 # with x [B, Q, D], memory [B, M, D], a mask that broadcasts to [B, Q, M], and a result like x.
-# ==================================================================================================
 
 
 class SingleHeadAttention(nn.Module):
@@ -217,7 +241,7 @@ class KVCache:
         """Add the new tokens' keys and values to a layer's, and return them all."""
         if layer in self.prefix:
             old_key, old_value = self.prefix[layer]
-            key, value = torch.cat([old_key, key], dim=2), torch.cat([old_value, value], dim=2)
+            key, value = torch.cat([old_key, key], dim=-2), torch.cat([old_value, value], dim=-2)
         self.prefix[layer] = key, value
         return key, value
 
@@ -242,13 +266,16 @@ class MultiHeadAttention(nn.Module):
     the cache by that ratio: grouped-query attention (Ainslie et al. 2023).
     """
 
-    def __init__(self, d_model: int, heads: int, kv_heads: int | None = None) -> None:
+    def __init__(
+        self, d_model: int, heads: int, kv_heads: int | None = None, *, rotary_base: float = 0
+    ) -> None:
         super().__init__()
         kv_heads = kv_heads or heads
         if d_model % heads or heads % kv_heads:
             raise ValueError("heads must divide d_model, and kv_heads must divide heads")
         self.d_head = d_model // heads
         self.group_size = heads // kv_heads
+        self.rotary_base = rotary_base  # 0 for no rotary positions
         self.query = nn.Linear(d_model, d_model, bias=False)
         self.key = nn.Linear(d_model, kv_heads * self.d_head, bias=False)
         self.value = nn.Linear(d_model, kv_heads * self.d_head, bias=False)
@@ -256,30 +283,34 @@ class MultiHeadAttention(nn.Module):
 
     def split_heads(self, x: Tensor) -> Tensor:
         """[B, L, H * E] -> [B, H, L, E], and likewise with G for H."""
-        return x.unflatten(-1, (-1, self.d_head)).transpose(1, 2)
+        return x.unflatten(-1, (-1, self.d_head)).transpose(-3, -2)
 
     def keys_and_values(self, seen: Tensor) -> tuple[Tensor, Tensor]:
         """[B, M, D] -> two of [B, G, M, E]"""
         return self.split_heads(self.key(seen)), self.split_heads(self.value(seen))
 
     def project(
-        self, x: Tensor, memory: Tensor | None, cache: KVCache | None
+        self, x: Tensor, memory: Tensor | None, cache: "KVCache | None"
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Queries [B, H, Q, E], and keys and values [B, H, M, E]."""
-        if cache is None:  # on a first reading, take this branch and the last line
-            key, value = self.keys_and_values(x if memory is None else memory)
-        elif memory is None:  # self-attention: x holds just the new tokens
-            key, value = cache.extend(self, *self.keys_and_values(x))
-        else:  # cross-attention: the source never changes
+        if cache and memory is not None:  # the source never changes, so project it only once
             if self not in cache.memory:
                 cache.memory[self] = self.keys_and_values(memory)
             key, value = cache.memory[self]
             # A search may try K translations of each source. Laid end to end, they share its keys.
-            x = x.reshape(len(memory), -1, x.size(-1))  # [B * K, T, D] -> [B, K * T, D]
+            x = x.reshape(*memory.shape[:-2], -1, x.size(-1))  # [B * K, T, D] -> [B, K * T, D]
+        else:  # on a first reading, take this branch and the line after it, and skip the rest
+            key, value = self.keys_and_values(x if memory is None else memory)
+        query = self.split_heads(self.query(x))
+        if self.rotary_base and memory is None:  # between two languages, distance means nothing
+            start = cache.prefix[self][0].size(-2) if cache and self in cache.prefix else 0
+            query, key = (rotate(v, start=start, base=self.rotary_base) for v in (query, key))
+        if cache and memory is None:  # x holds just the new tokens
+            key, value = cache.extend(self, key, value)
         if self.group_size > 1:  # lend each key/value head to its whole group: G -> H
-            key = key.repeat_interleave(self.group_size, dim=1)
-            value = value.repeat_interleave(self.group_size, dim=1)
-        return self.split_heads(self.query(x)), key, value
+            key = key.repeat_interleave(self.group_size, dim=-3)
+            value = value.repeat_interleave(self.group_size, dim=-3)
+        return query, key, value
 
     def forward(
         self,
@@ -287,20 +318,31 @@ class MultiHeadAttention(nn.Module):
         memory: Tensor | None = None,
         *,
         mask: Tensor | None = None,
-        cache: KVCache | None = None,
+        cache: "KVCache | None" = None,
     ) -> Tensor:
         query, key, value = self.project(x, memory, cache)
-        mask = None if mask is None else mask.unsqueeze(-3)  # [B, 1, Q, M]: alike for every head
+        mask = None if mask is None else self.mask_for_heads(mask, query)
         # This is attention() of section 2 as one call, which most devices run as one fast kernel.
         answers = F.scaled_dot_product_attention(query, key, value, mask)  # [B, H, Q, E]
-        return self.output(answers.transpose(1, 2).reshape(x.shape))  # join the heads: [B, Q, D]
+        return self.output(answers.transpose(-3, -2).reshape(x.shape))  # join the heads: [B, Q, D]
+
+    def mask_for_heads(self, mask: Tensor, query: Tensor) -> Tensor:
+        """One mask for all heads, checked as in attention().  [B, Q, M] -> [B, 1, Q, M]"""
+        # torch adds a mask of floats to the scores: 0 and -inf work, but 1 and 0 hide nothing.
+        is_added = mask.is_floating_point() and (mask.min(), mask.max()) != (0, 1)
+        lacks_rows = mask.ndim == 2 and len(mask) not in (1, query.size(-2))
+        if not (mask.dtype == torch.bool or is_added) or lacks_rows or mask.ndim > 3:
+            raise ValueError("a mask is boolean, and [Q, M], [B, Q, M] or, for padding, [B, 1, M]")
+        return mask[:, None] if mask.ndim == 3 and query.ndim > 3 else torch.atleast_2d(mask)
 
     def weights(
         self, x: Tensor, memory: Tensor | None = None, *, mask: Tensor | None = None
     ) -> Tensor:
         """Where each head looks in the same call to forward(), for plotting: [B, H, Q, M]."""
-        query, key, value = self.project(x, memory, cache=None)
-        return attention(query, key, value, None if mask is None else mask.unsqueeze(-3))[1]
+        query, key, _ = self.project(x, memory, cache=None)
+        mask = None if mask is None else self.mask_for_heads(mask, query)
+        identity = torch.eye(key.size(-2), device=x.device, dtype=key.dtype)
+        return F.scaled_dot_product_attention(query, key, identity, mask)  # weights @ identity
 
 
 # ==================================================================================================
@@ -309,7 +351,6 @@ class MultiHeadAttention(nn.Module):
 # Attention moves information between positions; a feed-forward layer then works on what each
 # position has gathered. Neither replaces its input. Each adds a correction to it, so a token's
 # vector is a running draft, and gradients have a straight road back through a deep stack.
-# ==================================================================================================
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -325,6 +366,21 @@ class Config:
     decoder_layers: int = 6  # blocks in the decoder
     pre_norm: bool = True  # where the layer norms stand: before each sublayer, or after it
     dropout: float = 0.1  # share of activations zeroed in training, against learning by heart
+    # Parts to swap, to see what they are for. The defaults are the paper's.
+    attention: Literal["single", "per-head", "batched"] = "batched"
+    positions: Literal["sinusoidal", "rotary", "none"] = "sinusoidal"
+    norm: Literal["layer", "rms"] = "layer"
+    feed_forward: Literal["relu", "swiglu"] = "relu"
+    rotary_base: float = 10_000  # see rotate()
+
+    def __post_init__(self) -> None:
+        for field in fields(Config):
+            if (values := get_args(field.type)) and getattr(self, field.name) not in values:
+                raise ValueError(f"{field.name} must be one of {', '.join(values)}")
+        if self.attention != "batched" and (self.positions == "rotary" or self.kv_heads):
+            raise ValueError("rotary positions and kv_heads need batched attention")
+        if self.positions == "rotary" and self.d_model // self.heads % 2:
+            raise ValueError("rotary positions need an even head width, d_model / heads")
 
 
 class FeedForward(nn.Module):
@@ -343,23 +399,64 @@ class FeedForward(nn.Module):
         return self.output(F.relu(self.hidden(x)))
 
 
+class SwiGLU(nn.Module):
+    """Successor to FeedForward (Shazeer 2020): one projection opens a gate for another.
+
+    A product can say "this and that", which one ReLU cannot; SiLU is a ReLU with a rounded corner.
+    There are three matrices, so two thirds of d_ff gives the same size.   [B, L, D] -> [B, L, D]
+    """
+
+    def __init__(self, d_model: int, d_ff: int) -> None:
+        super().__init__()
+        self.gate = nn.Linear(d_model, d_ff, bias=False)
+        self.hidden = nn.Linear(d_model, d_ff, bias=False)
+        self.output = nn.Linear(d_ff, d_model, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.output(F.silu(self.gate(x)) * self.hidden(x))
+
+
+def make_feed_forward(config: Config) -> nn.Module:
+    return {"relu": FeedForward, "swiglu": SwiGLU}[config.feed_forward](config.d_model, config.d_ff)
+
+
+def make_attention(config: Config) -> nn.Module:
+    if config.attention == "single":
+        return SingleHeadAttention(config.d_model)
+    if config.attention == "per-head":
+        return PerHeadAttention(config.d_model, config.heads)
+    base = config.rotary_base if config.positions == "rotary" else 0
+    return MultiHeadAttention(config.d_model, config.heads, config.kv_heads, rotary_base=base)
+
+
+def make_norm(config: Config) -> nn.Module:
+    """Layer norm gives each token's vector mean 0 and variance 1, then a learned scale and shift.
+
+    Successor: RMSNorm (Zhang and Sennrich 2019) only divides by the root of the mean square, and
+    scales. It is the steady size that helps; the mean and the shift are not missed.
+    """
+    kind = nn.LayerNorm if config.norm == "layer" else nn.RMSNorm
+    return kind(config.d_model, eps=1e-5)
+
+
 class Residual(nn.Module):
     """Wrap a sublayer, attention or feed-forward, in "Add & Norm" (§3.1) and dropout (§5.4).
 
-    Layer norm gives each token's vector mean 0 and variance 1, then a learned scale and shift.
     The paper normalises the sum. By default we normalise only the sublayer's input, which leaves
     the straight road untouched and makes the start of training stabler (Xiong et al. 2020).
     """
 
-    def __init__(self, sublayer: MultiHeadAttention | FeedForward, config: Config) -> None:
+    def __init__(self, sublayer: nn.Module, config: Config) -> None:
         super().__init__()
         self.sublayer = sublayer
-        self.norm = nn.LayerNorm(config.d_model)
+        self.norm = make_norm(config)
         self.dropout = nn.Dropout(config.dropout)
         self.pre_norm = config.pre_norm
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """Further arguments go to the sublayer as they are.  [B, L, D] -> [B, L, D]"""
+        if kwargs.get("cache") is None:  # the two simple attentions have no such argument
+            kwargs.pop("cache", None)
         if self.pre_norm:
             return x + self.dropout(self.sublayer(self.norm(x), *args, **kwargs))
         return self.norm(x + self.dropout(self.sublayer(x, *args, **kwargs)))
@@ -370,9 +467,8 @@ class EncoderBlock(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        shape = config.d_model, config.heads, config.kv_heads
-        self.self_attention = Residual(MultiHeadAttention(*shape), config)
-        self.feed_forward = Residual(FeedForward(config.d_model, config.d_ff), config)
+        self.self_attention = Residual(make_attention(config), config)
+        self.feed_forward = Residual(make_feed_forward(config), config)
 
     def forward(self, x: Tensor, *, mask: Tensor, cache: KVCache | None = None) -> Tensor:
         x = self.self_attention(x, mask=mask, cache=cache)  # a cache: only in a decoder-only model
@@ -384,10 +480,9 @@ class DecoderBlock(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        shape = config.d_model, config.heads, config.kv_heads
-        self.self_attention = Residual(MultiHeadAttention(*shape), config)
-        self.cross_attention = Residual(MultiHeadAttention(*shape), config)
-        self.feed_forward = Residual(FeedForward(config.d_model, config.d_ff), config)
+        self.self_attention = Residual(make_attention(config), config)
+        self.cross_attention = Residual(make_attention(config), config)
+        self.feed_forward = Residual(make_feed_forward(config), config)
 
     def forward(
         self,
@@ -412,7 +507,6 @@ class DecoderBlock(nn.Module):
 #
 #     decoder input      [BOS]  La    casa  roja
 #     should predict     La     casa  roja  [EOS]
-# ==================================================================================================
 
 
 def shift_right(target: Tensor) -> Tensor:
@@ -422,7 +516,7 @@ def shift_right(target: Tensor) -> Tensor:
 
 def final_norm(config: Config) -> nn.Module:
     """Pre-norm blocks leave their sum unnormalised, so a stack of them ends in one more norm."""
-    return nn.LayerNorm(config.d_model) if config.pre_norm else nn.Identity()
+    return make_norm(config) if config.pre_norm else nn.Identity()
 
 
 class Transformer(nn.Module):
@@ -430,8 +524,8 @@ class Transformer(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.config = config
-        self.embedding = TokenEmbedding(config.vocab_size, config.d_model, config.dropout)
+        self.config = c = config
+        self.embedding = TokenEmbedding(c.vocab_size, c.d_model, c.dropout, c.positions)
         self.encoder = nn.ModuleList(EncoderBlock(config) for _ in range(config.encoder_layers))
         self.encoder_norm = final_norm(config)
         self.decoder = nn.ModuleList(DecoderBlock(config) for _ in range(config.decoder_layers))
@@ -473,8 +567,8 @@ class DecoderOnlyTransformer(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.config = config
-        self.embedding = TokenEmbedding(config.vocab_size, config.d_model, config.dropout)
+        self.config = c = config
+        self.embedding = TokenEmbedding(c.vocab_size, c.d_model, c.dropout, c.positions)
         self.blocks = nn.ModuleList(EncoderBlock(config) for _ in range(config.decoder_layers))
         self.norm = final_norm(config)
 
@@ -495,7 +589,6 @@ class DecoderOnlyTransformer(nn.Module):
 # Now there is no true translation to feed in, so the model eats its own output: start from BOS,
 # pick a token, append it, and go on until EOS. Each search takes a padded source [B, S] and
 # returns token ids without BOS and EOS. Call model.eval() first, to turn dropout off.
-# ==================================================================================================
 
 
 def length_limits(source: Tensor) -> Tensor:
@@ -504,6 +597,8 @@ def length_limits(source: Tensor) -> Tensor:
     The paper allows the source's length plus 50 (§6.1), too much for a one-word source.
     We allow twice its length plus 10.
     """
+    if EOS in (PAD, BOS):  # a search never writes those two, so it could not end
+        raise ValueError("EOS needs an id of its own, other than PAD's and BOS's")
     return 2 * (source != PAD).sum(dim=1) + 10
 
 
@@ -517,9 +612,8 @@ def next_log_probs(model: Transformer, x: Tensor, length: int, limits: Tensor) -
     log_probs[:, PAD] = log_probs[:, BOS] = -math.inf
     if length == 0:  # saying nothing takes no risks, and would often get the best score
         log_probs[:, EOS] = -math.inf
-    at_limit = limits <= length
-    if at_limit.any():
-        log_probs[at_limit, EOS + 1 :] = -math.inf  # all after PAD, BOS, EOS: only EOS is left
+    if (at_limit := limits <= length).any():  # only EOS is left
+        log_probs[at_limit, :EOS] = log_probs[at_limit, EOS + 1 :] = -math.inf
     return log_probs
 
 
@@ -543,6 +637,8 @@ def greedy_search(model: Transformer, source: Tensor) -> list[list[int]]:
     That loop decodes 1 + 2 + ... + T positions to write T tokens; with the cache it takes T. And it
     works on every sentence until the longest has ended; here a finished one leaves the batch.
     """
+    if model.config.attention != "batched":  # the two simple attentions have no cache
+        return uncached_search(model, source)
     memory, source_mask = model.encode(source)
     limits, cache = length_limits(source), KVCache()
     results: list[list[int]] = [[] for _ in source]
@@ -589,10 +685,15 @@ def beam_search(
     prefixes = source.new_full((len(source), 1), BOS)  # [B * K, T]: row b * K + k is beam k of b
     scores = torch.zeros(len(source), 1, device=source.device)  # [B, K]; at first K is 1
     while len(sentences):
-        # Extend every beam by every token, and keep the K best of each sentence's K * V candidates.
-        x = model.decode(prefixes[:, -1:], memory, source_mask, cache)  # [B * K, 1, D]
         width, vocab_size = scores.size(1), model.config.vocab_size  # K, V
-        written = cache.length - 1  # BOS does not count
+        written = prefixes.size(1) - 1  # BOS does not count
+        if model.config.attention == "batched":
+            x = model.decode(prefixes[:, -1:], memory, source_mask, cache)  # [B * K, 1, D]
+        else:  # no cache: reread every beam, each beside its own copy of the source
+            copies = memory.repeat_interleave(width, 0), source_mask.repeat_interleave(width, 0)
+            x = model.decode(prefixes, *copies)
+
+        # Extend every beam by every token, and keep the K best of each sentence's K * V candidates.
         log_probs = next_log_probs(model, x, written, limits.repeat_interleave(width))  # [B * K, V]
         candidates = log_probs.add_(scores.view(-1, 1)).view(len(sentences), -1)  # [B, K * V]
         scores, choices = candidates.topk(min(beam, candidates.size(1)))  # [B, K], best first
@@ -623,12 +724,47 @@ def beam_search(
     return results
 
 
+@torch.inference_mode()
+def generate(
+    model: DecoderOnlyTransformer,
+    prompts: list[list[int]],
+    *,
+    max_new_tokens: int,
+    temperature: float = 0.0,  # 0 is greedy; up to 1, unlikely tokens get more and more of a chance
+    top_k: int = 0,  # draw only from so many of the likeliest tokens; 0 for all
+    top_p: float = 1.0,  # and of those, from the fewest that hold this much of the probability
+    end: int | None = None,  # the token that ends a text; it is left out
+) -> list[list[int]]:
+    """What a language model writes after each prompt. Greedy text is dull, so it can draw lots.
+
+    All rows start at the shortest prompt's length, and a longer prompt supplies its own next
+    tokens until it runs out. So there is no filler, and no padding mask.
+    """
+    if not all(prompts) or min(temperature, top_k, top_p, max_new_tokens) < 0:
+        raise ValueError("every prompt needs a token, and no setting may be negative")
+    cache = KVCache() if model.config.attention == "batched" else None
+    results: list[list[int]] = [[] for _ in prompts]
+    while not all(end in result or len(result) >= max_new_tokens for result in results):
+        texts = [prompt + result for prompt, result in zip(prompts, results, strict=True)]
+        length = min(map(len, texts))
+        unread = [text[cache.length if cache else 0 : length] for text in texts]
+        logits = model(torch.tensor(unread, device=model.embedding.table.device), cache)[:, -1]
+        tokens = logits.argmax(dim=-1, keepdim=True)  # [B, 1]
+        if temperature:
+            logits, tokens = logits.topk(min(top_k, logits.size(1)) or logits.size(1))  # best first
+            probs = (logits.float() / temperature).softmax(dim=-1)
+            ahead = probs.cumsum(dim=-1) - probs  # what the likelier tokens hold between them
+            tokens = tokens.gather(1, probs.masked_fill(ahead > top_p, 0).multinomial(1))
+        for text, result, token in zip(texts, results, tokens.tolist(), strict=True):
+            result += token if len(text) == length else []  # else its prompt has not run out
+    return [list(takewhile(lambda t: t != end, result[:max_new_tokens])) for result in results]
+
+
 # ==================================================================================================
 # 7. Training (needs no other section)
 #
 # A training step takes a batch, measures how surprised the model is by each true next token, and
 # nudges the weights to lessen that surprise. train.py has the loop; here are its parts.
-# ==================================================================================================
 
 
 def smoothed_loss(log_probs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
@@ -692,11 +828,7 @@ def length_buckets(lengths: Tensor, *, batch_tokens: int, seed: int) -> list[Ten
 
 def pick_device(name: str = "auto") -> torch.device:
     """The named device, or the best there is: NVIDIA's GPU (cuda), Apple's (mps), or the CPU."""
-    present = {
-        "cuda": torch.cuda.is_available(),
-        "mps": torch.backends.mps.is_available(),
-        "cpu": True,
-    }
+    present = dict(cuda=torch.cuda.is_available(), mps=torch.backends.mps.is_available(), cpu=True)
     if name == "auto":
         name = next(kind for kind in present if present[kind])
     if not present.get(name):
@@ -711,15 +843,14 @@ def pick_precision(device: torch.device) -> torch.dtype:
     if device.type == "cuda":  # small gradients vanish in fp16, so train.py scales the loss up
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float16
-    if device.type == "cpu":
-        features = torch.cpu.get_capabilities()
-        if features.get("avx512_bf16") or features.get("amx_bf16"):
-            return torch.bfloat16
+    features = torch.cpu.get_capabilities()
+    if device.type == "cpu" and (features.get("avx512_bf16") or features.get("amx_bf16")):
+        return torch.bfloat16
     return torch.float32  # also on MPS, where bf16 is reported to train no faster
 
 
-# That is all that the paper's recipe needs. The rest only makes training faster: an optimizer that
-# learns more from each batch, and the same loss for less work.
+# Appendix. That was all that the paper's recipe needs. The rest only makes training faster: an
+# optimizer that learns more from each batch, and the same loss for less work.
 
 
 def orthogonalize(x: Tensor) -> Tensor:
@@ -752,33 +883,29 @@ class Muon(torch.optim.Optimizer):
     """
 
     def __init__(
-        self,
-        params: Iterable[Tensor],
-        *,
-        lr: float,
-        momentum: float = 0.95,
-        weight_decay: float = 0.0,
+        self, params: ParamsT, *, lr: float, momentum: float = 0.95, weight_decay: float = 0.0
     ) -> None:
         super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
+            lr, momentum = group["lr"], group["momentum"]
             by_shape = defaultdict(list)  # matrices of one shape are orthogonalized as one batch
             for matrix in group["params"]:
-                if matrix.grad is None:
-                    continue
-                if matrix not in self.state:
-                    self.state[matrix]["average"] = torch.zeros_like(matrix)
-                average = self.state[matrix]["average"].lerp_(matrix.grad, 1 - group["momentum"])
-                direction = matrix.grad.lerp(average, group["momentum"])  # a little more of the new
-                by_shape[matrix.shape].append((matrix, direction))
-            for (rows, columns), pairs in by_shape.items():
-                matrices, directions = zip(*pairs, strict=True)
-                updates = orthogonalize(torch.stack(directions))
-                size = group["lr"] * math.sqrt(max(1, rows / columns))  # each row moves about lr
-                for matrix, update in zip(matrices, updates, strict=True):
-                    matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=size)
+                if matrix.grad is not None:
+                    by_shape[matrix.shape].append(matrix)
+                    if matrix not in self.state:
+                        self.state[matrix]["average"] = torch.zeros_like(matrix)
+            for (rows, columns), matrices in by_shape.items():
+                gradients = [matrix.grad for matrix in matrices]
+                averages = [self.state[matrix]["average"] for matrix in matrices]
+                torch._foreach_lerp_(averages, gradients, 1 - momentum)  # one call for a whole list
+                directions = torch._foreach_lerp(gradients, averages, momentum)  # a bit more new
+                updates = orthogonalize(torch.stack(directions)).to(matrices[0]).contiguous()
+                size = lr * math.sqrt(max(1, rows / columns))  # each row moves about lr
+                torch._foreach_mul_(matrices, 1 - lr * group["weight_decay"])
+                torch._foreach_sub_(matrices, updates.unbind(), alpha=size)
 
 
 class ChunkedLoss(torch.autograd.Function):
@@ -798,16 +925,14 @@ class ChunkedLoss(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, table: Tensor, targets: Tensor, smoothing: float
     ) -> tuple[Tensor, Tensor]:
-        loss, unsmoothed = torch.zeros(2, device=x.device).unbind()
+        loss, unsmoothed = torch.zeros((), device=x.device), torch.zeros((), device=x.device)
         x_grad, table_grad = torch.empty_like(x), torch.zeros_like(table)
         size = 256 if x.is_cpu else 4096  # a CPU is faster on small pieces; a GPU wants more work
         for start in range(0, len(x), size):
             rows = slice(start, start + size)
             log_probs = (x[rows] @ table.T).log_softmax(dim=-1, dtype=torch.float32)  # [size, V]
-            loss = loss + smoothed_loss(log_probs, targets[rows], smoothing)
-            unsmoothed = unsmoothed + F.nll_loss(
-                log_probs, targets[rows], ignore_index=PAD, reduction="sum"
-            )
+            loss += smoothed_loss(log_probs, targets[rows], smoothing)
+            unsmoothed += F.nll_loss(log_probs, targets[rows], ignore_index=PAD, reduction="sum")
             true_token = targets[rows, None]  # [size, 1]
             # Predicted - wanted: take the even share from every token, the rest from the true one.
             error = log_probs.exp_().sub_(smoothing / len(table))

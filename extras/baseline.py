@@ -23,6 +23,10 @@ from transformer_translator.scoring import Scorer
 from transformer_translator.settings import Settings
 from transformer_translator.translator import Translator
 
+PAPERS_PARTS: dict[str, Any] = dict(
+    attention="batched", positions="sinusoidal", norm="layer", feed_forward="relu"
+)
+
 
 class Baseline(nn.Module):
     def __init__(self, config: Config) -> None:
@@ -73,7 +77,7 @@ class BaselineScorer(Scorer):
 
 class BaselineRun(train.Run):
     def __init__(self, settings: Settings) -> None:
-        super().__init__(replace(settings, optimizer="adam"))
+        super().__init__(replace(settings, optimizer="adam", **PAPERS_PARTS))
         self.scorer = BaselineScorer(self)
 
     def make_model(self, config: Config) -> Any:

@@ -5,6 +5,7 @@
     python extras/bench.py departures --data FOLDER  what each departure from the paper gains
     python extras/bench.py decode                    against Hugging Face and CTranslate2
     python extras/bench.py cache                     decoding with the cache and without
+    python extras/bench.py pretrained                SmolLM2 in our layers and in Hugging Face's
     python extras/bench.py command --model RUN --text FILE    translate.py's time and memory
 
 For the first three, any further flags go to train.py. Run nothing else on the machine meanwhile.
@@ -47,10 +48,18 @@ from transformer import (
 from transformer_translator import scoring
 from transformer_translator.commands import run_command
 from transformer_translator.flags import parse_flags
-from transformer_translator.settings import CHOICES, make_settings
+from transformer_translator.planning import make_settings
+from transformer_translator.settings import CHOICES
 
 PAPER_BASE = Config(vocab_size=32_000)
 BASELINE_RATES = ["1.5e-3", "3e-3", "5e-3"]
+PROMPTS = [
+    "Explain why the sky is blue.",
+    "Write a short poem about a lighthouse.",
+    "How do I sort a list in Python?",
+    "Give me three tips for learning Spanish.",
+    "What is 17 plus 25? Show your steps.",
+]
 DEPARTURES = {  # flags that undo each one
     "Adam for all weights": "--optimizer adam --lr 3e-3",
     "Noam schedule": "--noam-warmup 100 --lr 9e-3",  # Muon's rate peaks as high as in ours
@@ -214,13 +223,17 @@ def speeds(
     return [summary(values) for values in rates(jobs, args.rounds, device).values()]
 
 
-def decode(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
+def import_peers() -> Any:
     try:
         from extras import peers
     except ImportError as error:
         raise ValueError(f'{error.name} is missing: pip install ".[bench]"') from error
-    device, config = pick_device(args.device), PAPER_BASE
-    decoders: dict[str, peers.Decoder] = {}
+    return peers
+
+
+def decode(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
+    device, config, peers = pick_device(args.device), PAPER_BASE, import_peers()
+    decoders = {}
     for kind, dtype in precisions(device).items():
         decoders[f"ours, {kind}"] = our_decoder(device, dtype)
         decoders[f"Hugging Face, {kind}"] = peers.hugging_face(config, device, dtype)
@@ -238,6 +251,17 @@ def cache(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
             loops[f"{name}, {kind}"] = our_decoder(device, dtype, search)
     rows = [[f"{n}, greedy", *speeds(args, loops, n, beam=1, length=96)] for n in args.sentences]
     table(["tokens/s, 96 tokens", *loops], rows)
+
+
+def pretrained(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
+    writers, logit_error = import_peers().language_models(args.model, pick_device(args.device))
+    ours, theirs = ([write(prompt) for prompt in PROMPTS] for write in writers.values())
+    same = sum(a == b for a, b in zip(ours, theirs, strict=True))
+    print(f"Largest difference in a logit: {max(map(logit_error, PROMPTS)):.1e}")
+    print(f"The same {len(ours[0])} greedy tokens: {same} of {len(PROMPTS)} prompts")
+    jobs: Any = {name: lambda w=write: len(w(PROMPTS[0])) for name, write in writers.items()}
+    results = rates(jobs, args.rounds, pick_device(args.device))
+    table(["", "tokens/s"], [[name, summary(values, 1)] for name, values in results.items()])
 
 
 def command(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
@@ -278,20 +302,21 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     commands, options = parser.add_subparsers(required=True), {}
-    for function in steps, race, departures, decode, cache, command:
+    for function in steps, race, departures, decode, cache, pretrained, command:
         options[function] = commands.add_parser(function.__name__, allow_abbrev=False)
         options[function].add_argument("--device", default="auto", choices=CHOICES["device"])
         options[function].set_defaults(function=function)
-    for function in steps, decode, cache, command:
+    for function in steps, decode, cache, pretrained, command:
         options[function].add_argument("--rounds", type=int, default=5, help="timings of each job")
     for function, minutes in (race, 10), (departures, 1.25):
         options[function].add_argument("--minutes", type=float, default=minutes, help="of each run")
     options[steps].add_argument("--updates", type=int, default=15, help="in each timing")
     options[cache].add_argument("--sentences", type=int, nargs="+", default=[1, 4, 16])
+    options[pretrained].add_argument("--model", help="a name on the Hub, or a folder")
     options[command].add_argument("--model", required=True)
     options[command].add_argument("--text", type=Path, required=True, help="one sentence a line")
     args, flags = parser.parse_known_args()
-    if flags and args.function in (decode, cache, command):
+    if flags and args.function in (decode, cache, pretrained, command):
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
     if args.function in (race, departures) and not scoring.sacrebleu:
         raise ValueError('sacrebleu is missing: pip install ".[bench]"')

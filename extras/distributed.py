@@ -29,8 +29,9 @@ from transformer_translator.flags import parse_flags
 from transformer_translator.guards import Guard
 from transformer_translator.launch import launch
 from transformer_translator.log import say
+from transformer_translator.planning import make_settings
 from transformer_translator.scoring import Scorer
-from transformer_translator.settings import Settings, make_settings
+from transformer_translator.settings import Settings
 
 
 def from_leader(value: Any) -> Any:
@@ -116,7 +117,7 @@ class Worker(train.Run):
                 self.scaler.scale(losses[0] * self.processes / tokens).backward()  # sum, not mean
             totals += torch.stack(losses).detach()
         dist.all_reduce(totals)
-        return nn.functional.pad(totals, (0, 1), value=tokens)
+        return torch.cat([totals, totals.new_tensor([tokens])])
 
 
 def main() -> None:
@@ -124,6 +125,8 @@ def main() -> None:
     if "LOCAL_RANK" not in os.environ:
         raise ValueError("start it with: torchrun --standalone --nproc-per-node N " + sys.argv[0])
     cuda = pick_device(flags.get("device", "auto")).type == "cuda"
+    if cuda and not dist.is_nccl_available():
+        raise ValueError("this torch has no NCCL, which several GPUs need; on Windows, use WSL")
     if cuda and int(os.environ["LOCAL_RANK"]) >= torch.cuda.device_count():
         raise ValueError(f"too few GPUs here; use --nproc-per-node {torch.cuda.device_count()}")
     if cuda:

@@ -71,13 +71,14 @@ def show_shapes(translator: Translator, seen: Recording) -> None:
         rows.append([name, list(x.shape), ", ".join(looks)])
         return x
 
-    x, source_mask = note("embedding + positions", model.embedding(source)), padding_mask(source)
+    embedded = "embedding" + " + positions" * (model.config.positions == "sinusoidal")
+    x, source_mask = note(embedded, model.embedding(source)), padding_mask(source)
     for n, block in enumerate(model.encoder):
         x = block(x, mask=source_mask)
         note(f"encoder block {n + 1}", x, self="encoder")
     memory = note("memory", model.encoder_norm(x))
     prefix = note("decoder input ids", shift_right(target))
-    x = note("embedding + positions", model.embedding(prefix))
+    x = note(embedded, model.embedding(prefix))
     for n, block in enumerate(model.decoder):
         x = block(x, memory, target_mask=causal_mask(prefix), source_mask=source_mask)
         note(f"decoder block {n + 1}", x, self="decoder", cross="cross")

@@ -17,7 +17,15 @@ from tokenizers import ByteLevelBPETokenizer
 from torch import Tensor
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # or copy transformer.py beside this
-from transformer import Config, DecoderOnlyTransformer, KVCache, Muon, budget_schedule, pick_device
+from transformer import (
+    Config,
+    DecoderOnlyTransformer,
+    KVCache,
+    Muon,
+    budget_schedule,
+    generate,
+    pick_device,
+)
 
 CONTEXT, BATCH = 64, 32  # tokens in a window of text; windows in a step
 
@@ -60,7 +68,7 @@ def perplexity(model: DecoderOnlyTransformer, data: Tensor) -> float:
 
 @torch.inference_mode()
 def sample(model: DecoderOnlyTransformer, prompt: Tensor, cache: KVCache) -> Tensor:
-    """Continue prompts [B, L] to the length that the model was trained on: [B, CONTEXT]."""
+    """The bare loop inside generate(), with a cache to look into.  [B, L] -> [B, CONTEXT]"""
     pieces = [prompt]
     for _ in range(CONTEXT - prompt.size(1)):
         logits = model(pieces[-1], cache)[:, -1]  # the whole prompt at first, then one token
@@ -84,7 +92,7 @@ def main() -> None:
     tokenizer = ByteLevelBPETokenizer()
     tokenizer.train_from_iterator(parts[0].splitlines(True), vocab_size=2000, show_progress=False)
     training, held_out = (windows(part, tokenizer).to(device) for part in parts)
-    prompt = torch.tensor(tokenizer.encode(args.prompt).ids, device=device)
+    prompt = tokenizer.encode(args.prompt).ids
     if not 0 < len(prompt) < CONTEXT:
         raise ValueError(f"the prompt must have from 1 to {CONTEXT - 1} tokens")
 
@@ -101,16 +109,18 @@ def main() -> None:
     fit(model, training, args.steps)
     print(f"Held-out perplexity: {perplexity(model.eval(), held_out):.1f}")
 
-    seconds = []
-    for _ in range(5):
-        cache, start = KVCache(), time.perf_counter()
-        samples = sample(model, prompt.expand(BATCH, -1), cache).tolist()
-        seconds.append(time.perf_counter() - start)
+    sample(model, torch.tensor([prompt], device=device), cache := KVCache())
     size = sum(key.nbytes + value.nbytes for key, value in cache.prefix.values())
-    print(f"Cache: {size // (BATCH * cache.length):,} bytes a token")
-    speed = BATCH * (CONTEXT - len(prompt)) / sorted(seconds)[2]
+    print(f"Cache: {size // cache.length:,} bytes a token")
+
+    seconds, room = [], CONTEXT - len(prompt)
+    for _ in range(5):
+        start = time.perf_counter()
+        samples = generate(model, [prompt] * BATCH, max_new_tokens=room, temperature=0.8)
+        seconds.append(time.perf_counter() - start)
+    speed = BATCH * room / sorted(seconds)[2]
     print(f"Sampling {BATCH} texts at once: {speed:,.0f} tokens/s (median of five)")
-    print(*map(repr, tokenizer.decode_batch(samples[:3])), sep="\n")
+    print(*(repr(tokenizer.decode(prompt + new)) for new in samples[:3]), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Other libraries' decoders, with random weights of a given shape, for extras/bench.py."""
+"""Other libraries' decoders, mostly with random weights of a given shape, for extras/bench.py."""
 
 import tempfile
 from collections.abc import Callable
@@ -8,9 +8,11 @@ import ctranslate2
 import torch
 import transformers
 from ctranslate2.converters.transformers import MarianMTLoader
+from tokenizers import Tokenizer
 from torch import Tensor
 
-from transformer import EOS, Config
+from extras import pretrained
+from transformer import EOS, Config, generate
 
 # Takes a source [B, S], a beam and a length; returns how many tokens it made for each sentence.
 Decoder = Callable[[Tensor, int, int], list[int]]
@@ -74,3 +76,31 @@ def ctranslate(config: Config, device: torch.device, compute_type: str) -> Decod
         return [len(result.hypotheses[0]) for result in results]
 
     return decode
+
+
+def language_models(name: str | None, device: torch.device) -> tuple[dict[str, Any], Any]:
+    """One model in both libraries: their 40 greedy tokens for a question, and their logits' gap."""
+    folder = pretrained.fetch(name or pretrained.MODEL)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    ours = pretrained.load(folder).to(device)
+    theirs: Any = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+    theirs.to(device)
+    theirs.generation_config.eos_token_id = None  # so that both write all 40
+
+    def ids(question: str) -> Tensor:
+        return torch.tensor([pretrained.chat(tokenizer, question)[0]], device=device)
+
+    def write_ours(question: str) -> list[int]:
+        return generate(ours, ids(question).tolist(), max_new_tokens=40)[0]
+
+    @torch.inference_mode()
+    def write_theirs(question: str) -> list[int]:
+        prompt = ids(question)
+        options = dict(attention_mask=torch.ones_like(prompt), do_sample=False, max_new_tokens=40)
+        return list(theirs.generate(prompt, **options)[0, prompt.size(1) :].tolist())
+
+    @torch.inference_mode()
+    def logit_error(question: str) -> float:
+        return float((ours(ids(question)) - theirs(ids(question)).logits).abs().max())
+
+    return {"ours": write_ours, "Hugging Face": write_theirs}, logit_error

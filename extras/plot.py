@@ -2,12 +2,12 @@
 
 python extras/plot.py attention --out attention.png "The red house."
 python extras/plot.py curves runs/en-es --out curves.png
+python extras/plot.py compare runs/en-es runs/other
 python extras/plot.py samples runs/en-es
 python extras/plot.py positions --out positions.png
 """
 
 import argparse
-import json
 import math
 import sys
 from pathlib import Path
@@ -18,6 +18,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from extras.logs import print_comparison, print_samples, read_log, run_names
 from extras.recording import Recording, record, spell
 from transformer import BOS, EOS, PAD, causal_mask, padding_mask, sinusoidal_positions
 from transformer_translator.commands import run_command
@@ -95,24 +96,6 @@ def attention_figure(
     return figure
 
 
-def read_log(run: Path) -> list[dict[str, Any]]:
-    """A run's rows. A trainer may be in the middle of writing the last one."""
-    path, rows = run / "log.jsonl" if run.is_dir() else run, []
-    if not path.is_file():
-        raise ValueError(f"there is no log at {path}; name a run folder, such as runs/en-es")
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                row = json.loads(line)
-                rows.append(row | {"kind": str(row["kind"]), "step": int(row["step"])})
-            except (ValueError, KeyError, TypeError):
-                if line.strip() and (line.endswith("\n") or not rows):
-                    raise ValueError(f"line {number} of {path} is not from train.py") from None
-    if not rows:
-        raise ValueError(f"{path} is still empty")
-    return rows
-
-
 def curves_figure(runs: list[Path], x: str = "step") -> Figure:
     figure = Figure((10, 6.5), dpi=100, layout="constrained")
     loss, perplexity, rate, bleu = panels = figure.subplots(2, 2, sharex=True).flatten()
@@ -122,10 +105,8 @@ def curves_figure(runs: list[Path], x: str = "step") -> Figure:
             xs = [row["seconds"] / 60 if x == "minutes" else row[x] for row in rows]
             panel.plot(xs, [row[key] for row in rows], label=label, **style)
 
-    folders = [run.resolve().parent if run.is_file() else run.resolve() for run in runs]
-    alike = len({folder.name for folder in folders}) < len(runs)
-    for index, (run, folder) in enumerate(zip(runs, folders, strict=True)):
-        rows, name, color = read_log(run), str(run) if alike else folder.name, f"C{index}"
+    for index, (run, name) in enumerate(zip(runs, run_names(runs), strict=True)):
+        rows, color = read_log(run), f"C{index}"
         for panel, key in (loss, "loss"), (perplexity, "perplexity"), (rate, "lr"):
             draw(panel, rows, key, name, color=color)
         checks = [row for row in rows if row["kind"] == "validation"]
@@ -141,28 +122,18 @@ def curves_figure(runs: list[Path], x: str = "step") -> Figure:
         panel.set_title(title)
         panel.grid(alpha=0.3)
         panel.spines[["top", "right"]].set_visible(False)
-        if panel.lines:
-            panel.legend(panel.lines, [line.get_label() for line in panel.lines], frameon=False)
-        else:
+        if not panel.lines:
             why = "needs sacrebleu in training" if panel is bleu else "no steps yet"
             panel.text(0.5, 0.5, why, ha="center", transform=panel.transAxes)
+    if lines := list(perplexity.lines):  # that panel has a line of every kind
+        names = [line.get_label() for line in lines]
+        figure.legend(lines, names, loc="outside lower center", ncols=3, frameon=False)
     perplexity.set_yscale("log")
     perplexity.yaxis.set_major_formatter("{x:,.0f}")
     perplexity.yaxis.set_minor_formatter(NullFormatter())
     for panel in rate, bleu:
         panel.set(xlabel=x, ylim=(0, None))
     return figure
-
-
-def print_samples(run: Path) -> None:
-    """The fixed sentences, from the first evaluation to the last."""
-    history: dict[tuple[str, str], list[str]] = {}
-    for row in read_log(run):
-        for source, output in row.get("samples", []):
-            shown = repr(output if len(output) <= 80 else output[:79] + "…")
-            history.setdefault((row["direction"], source), []).append(f"{row['step']:>8}  {shown}")
-    for (direction, source), lines in history.items():
-        print(f"{'step':>8}  {source!r} ({direction})", *lines, "", sep="\n")
 
 
 def positions_figure() -> Figure:
@@ -205,6 +176,8 @@ def main() -> None:
     curves = add("curves", help="loss, perplexity, learning rate and BLEU")
     curves.add_argument("runs", type=Path, nargs="+", metavar="RUN")
     curves.add_argument("--x", choices=["step", "epochs", "minutes"], default="step")
+    compare = add("compare", help="a table of how runs differ in settings, speed and scores")
+    compare.add_argument("runs", type=Path, nargs="+", metavar="RUN")
     add("samples", help="the fixed sentences at each evaluation").add_argument("run", type=Path)
     positions = add("positions", help="the sinusoidal positions and the two masks")
     for name, command in ("attention", attention), ("curves", curves), ("positions", positions):
@@ -213,6 +186,8 @@ def main() -> None:
         )
     args = parser.parse_args()
 
+    if args.command == "compare":
+        return print_comparison(args.runs)
     if args.command == "samples":
         return print_samples(args.run)
     if args.command == "attention":

@@ -8,7 +8,7 @@ import torch
 from tokenizers import Tokenizer, decoders
 from torch import Tensor
 
-from transformer import EOS, MultiHeadAttention, shift_right
+from transformer import EOS, MultiHeadAttention, PerHeadAttention, attention, shift_right
 from transformer_translator.pasted_text import MAX_LINE, conform
 from transformer_translator.translator import BEAM, Translator
 
@@ -32,6 +32,15 @@ class Recording:
         return int(weights.var(dim=1).sum(dim=1).argmax())
 
 
+def weights_of(layer: Any, x: Tensor, memory: Tensor | None = None, *, mask: Tensor) -> Tensor:
+    """Where the heads of any of the three attentions look: [B, H, Q, M]."""
+    if isinstance(layer, MultiHeadAttention):
+        return layer.weights(x, memory, mask=mask)
+    heads: Any = layer.heads if isinstance(layer, PerHeadAttention) else [layer]
+    seen = x if memory is None else memory
+    return torch.stack([attention(h.query(x), h.key(seen), seen, mask)[1] for h in heads], dim=1)
+
+
 @torch.inference_mode()
 def record(translator: Translator, text: str, to: str | None = None, beam: int = BEAM) -> Recording:
     """Record the first piece that translate.py would cut from the text."""
@@ -49,12 +58,12 @@ def record(translator: Translator, text: str, to: str | None = None, beam: int =
     # with, and asks it for the weights of that same call.
     seen: dict[str, list[Tensor]] = {"encoder": [], "decoder": [], "cross": []}
 
-    def keep(kind: str, layer: MultiHeadAttention, args: Any, kwargs: Any) -> None:
-        seen[kind].append(layer.weights(*args, mask=kwargs["mask"])[0].cpu())
+    def keep(kind: str, layer: Any, args: Any, kwargs: Any) -> None:
+        seen[kind].append(weights_of(layer, *args, mask=kwargs["mask"])[0].cpu())
 
     hooks = []
     for name, layer in model.named_modules():
-        if isinstance(layer, MultiHeadAttention):
+        if name.endswith("attention.sublayer"):
             kind = "cross" if "cross" in name else name.split(".")[0]
             hooks.append(layer.register_forward_pre_hook(partial(keep, kind), with_kwargs=True))
     try:
@@ -62,9 +71,9 @@ def record(translator: Translator, text: str, to: str | None = None, beam: int =
     finally:
         for hook in hooks:
             hook.remove()
-    attention = {kind: torch.stack(layers) for kind, layers in seen.items()}
+    weights = {kind: torch.stack(layers) for kind, layers in seen.items()}
     ids = source[0].tolist(), target[0].tolist()
-    return Recording(sentence, next(pieces, None) is None, *ids, probabilities, attention)
+    return Recording(sentence, next(pieces, None) is None, *ids, probabilities, weights)
 
 
 def spell(tokenizer: Tokenizer, ids: list[int]) -> str:

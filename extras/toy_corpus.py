@@ -10,8 +10,9 @@ import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from extras.prepare import Pair, write_corpus
 from transformer_translator.commands import run_command
+from transformer_translator.own_corpus import write_corpus
+from transformer_translator.text_files import Pair
 
 
 def glossary(text: str) -> list[list[str]]:

@@ -11,8 +11,8 @@ import datasets
 import pytest
 
 import train
-from extras.prepare import write_corpus
 from transformer_translator.model_file import STARTER
+from transformer_translator.own_corpus import write_corpus
 from transformer_translator.translator import Translator
 
 ROOT = Path(__file__).parents[1]

@@ -1,25 +1,30 @@
 """What may happen to a run while its owner sleeps."""
 
+import dataclasses
 import math
 import os
 import signal
 import sys
+import time
 from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import train
 from tests.helpers import SPECK, contents, make_corpus, read_log, start, wait_for_step
-from transformer import length_buckets
+from transformer import Transformer, length_buckets
+from transformer_translator import clock
 from transformer_translator.batches import Pairs
 from transformer_translator.flags import parse_flags
 from transformer_translator.launch import announce
-from transformer_translator.model_file import load_file
-from transformer_translator.scoring import Scorer
-from transformer_translator.settings import make_settings
+from transformer_translator.model_file import load_file, save
+from transformer_translator.planning import make_settings
+from transformer_translator.scoring import Scorer, score
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 LONG = ["--steps", "150", "--dropout", "0.1", "--accumulate", "2"]
@@ -102,7 +107,7 @@ def test_a_budget_of_time_counts_only_training_and_saves_within_five_minutes(fit
         clock[0] += 20
         step(run)
 
-    monkeypatch.setattr("transformer_translator.guards.time", mock.Mock(monotonic=lambda: clock[0]))
+    monkeypatch.setattr("transformer_translator.guards.seconds_awake", lambda: clock[0])
     monkeypatch.setattr(train.Run, "step", slow_step)
     monkeypatch.setattr(
         Scorer, "plan_evaluation", lambda self, *_: self.run.state.next_evaluation.update(steps=999)
@@ -248,3 +253,114 @@ def test_a_mac_gets_a_few_dozen_batch_shapes(monkeypatch):
     batches = length_buckets(pairs.lengths, batch_tokens=1024, seed=0)
     shapes = {tuple(x.shape for x in pairs.batch(rows, torch.device("mps"))) for rows in batches}
     assert len(shapes) <= 40
+
+
+def test_batches_of_one_shape_give_a_mac_nothing_new_to_compile():
+    """MPS keeps a graph for each operation, shape and Python number that it meets."""
+    seen = set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            leaves = tree_leaves((args, kwargs))
+            seen.add((operation, *(getattr(leaf, "shape", leaf) for leaf in leaves)))
+            return operation(*args, **kwargs or {})
+
+    run, counts = train.Run(make_settings(parse_flags([*SPECK, "--out", "run"]))), []
+    longest = run.corpus.pairs.lengths.argmax(dim=0)  # with these, batches are padded alike
+    for first in range(4):
+        rows = torch.cat([longest, torch.arange(8) + 8 * first])
+        with Watch():
+            run.backward([rows])
+        run.model.zero_grad()
+        counts.append(len(seen))
+    assert len(set(counts)) == 1
+
+
+def test_an_enormous_validation_row_is_cut_for_the_model_only(fit, monkeypatch):
+    widths, encode = [], Transformer.encode
+    monkeypatch.setattr(Transformer, "encode", lambda *a: widths.append(a[1].size(1)) or encode(*a))
+    monkeypatch.setattr("transformer.length_limits", lambda source: source.new_ones(len(source)))
+    row = "a word " * 3000, "una voz " * 3000
+    data = make_corpus("data", train=[("a word", "una voz")], validation=[row])
+    run = train.Run(make_settings(parse_flags([*SPECK, "--out", "run", "--data", data])))
+    Path("run").mkdir()
+    run.scorer.evaluate()
+    ((_, _, [(_, reference)]),) = run.scorer.directions(run.corpus.splits["validation"])
+    assert 200 < max(widths) <= 260 and reference == row[1].strip()
+
+
+@pytest.mark.parametrize(
+    "to, text, tokens",
+    [
+        ("zh-CN", "我们明天去公园。", "zh"),
+        ("cmn", "我們用 USB 線充電。", "zh"),
+        ("jpn", "明日は公園へ行きます。", "char"),
+        ("km", "ខ្ញុំចូលចិត្តអានសៀវភៅ", "char"),
+        ("my", "ကျွန်တော်စာဖတ်တယ်", "char"),
+        ("hin", "मैं कल पार्क में जाऊँगा ।", "13a"),
+    ],
+)
+def test_a_perfect_translation_scores_100_in_any_script(to, text, tokens):
+    pytest.importorskip("sacrebleu")
+    translator = mock.Mock(translate_sentences=lambda *_, **__: [text])
+    _, found = score(translator, [("a", text)], to, beam=1)
+    assert found["bleu"] == pytest.approx(100) and f"tok:{tokens}|" in found["signature"]
+
+
+def test_a_pause_spends_at_most_a_second_but_a_slow_step_counts_whole(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("transformer_translator.clock.time", mock.Mock(monotonic=lambda: now[0]))
+    monkeypatch.setattr(clock, "LONGEST_GAP", 0.05)
+    watch = clock.Clock()
+    watch.read()
+    now[0] += 3600  # Ctrl-Z, or sleep: nobody looked in between
+    assert watch.read() == 0.05
+    for _ in range(10):  # a slow step: only the clock's own thread looks
+        now[0] += 0.04
+        deadline = time.monotonic() + 30
+        while watch.last != now[0] and time.monotonic() < deadline:
+            time.sleep(0.001)
+    assert watch.read() == pytest.approx(0.45)
+
+
+def test_a_loss_that_ends_above_its_start_is_told(fit):
+    fit("--steps", "10")
+    assert "warning: the loss ended at" in fit("--steps", "14", "--lr", "5")
+    with pytest.raises(SystemExit, match="nothing was learned; lower --lr"):
+        fit("--steps", "4", "--lr", "5", "--out", "other")
+
+
+def test_windows_is_kept_awake_and_a_file_in_use_is_replaced_later(monkeypatch, capsys):
+    run = train.Run(make_settings(parse_flags([*SPECK, "--out", "run", "--hours", "1e9"])))
+    with monkeypatch.context() as patch, mock.patch("ctypes.windll", create=True) as windll:
+        patch.setattr(sys, "platform", "win32")
+        announce(run)
+    assert windll.kernel32.SetThreadExecutionState.call_args[0][0].value == 0x80000001
+    assert "it ends in 41,666,667 days" in capsys.readouterr().out
+    with mock.patch("os.replace", side_effect=[PermissionError, None]) as replace:
+        save({}, Path("model.pt"))
+    assert replace.call_count == 2
+
+
+def test_a_gpu_that_is_unused_or_underused_is_pointed_out(monkeypatch, capsys):
+    run = train.Run(make_settings(parse_flags([*SPECK, "--out", "run"])))
+    run.settings = dataclasses.replace(run.settings, preset="small", device="auto")
+    monkeypatch.setattr("shutil.which", lambda name: name == "nvidia-smi")
+    for device, warning in ("cpu", "cannot use the NVIDIA card"), ("cuda", "sized for a CPU"):
+        run.device = torch.device(device)
+        announce(run)
+        printed = capsys.readouterr().out
+        assert warning in printed and printed.count("warning") == 1
+
+
+@pytest.mark.parametrize("memory, batches", [(8e9, (4096, 2)), (16e9, (8192, 1))])
+def test_cuda_evaluates_everything_and_fills_its_memory(memory, batches, fit, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "is_available", lambda: True)
+        patch.setattr(torch.cuda, "device_count", lambda: 1)
+        patch.setattr(torch.cuda, "get_device_properties", lambda: mock.Mock(total_memory=memory))
+        s = make_settings({})
+    assert (s.batch_tokens, s.accumulate) == batches
+    with mock.patch.object(Scorer, "plan_evaluation") as plan:
+        fit("--eval-sentences", str(s.eval_sentences), "--steps", "1")
+    assert plan.call_args[0][0] == 100  # all of the toy corpus's

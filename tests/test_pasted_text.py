@@ -11,7 +11,7 @@ import torch
 import translate
 from tests.helpers import start
 from transformer import beam_search
-from transformer_translator.model_file import STARTER, newest_model
+from transformer_translator.model_file import FORMAT, STARTER, newest_model
 from transformer_translator.pasted_text import read_lines, writing_habits
 
 ENGLISH, SPANISH = "The house is big.", "La casa es grande."
@@ -181,7 +181,7 @@ def test_a_wrong_model_or_language_gets_a_clear_message(run_main):
     Path("flipped.pt").write_bytes(whole[:middle] + bytes(999) + whole[middle + 999 :])
     torch.save({"format": 1, "config": Trap()}, "trap.pt")
     torch.save({"format": 1, "state": {}}, "resume.pt")
-    torch.save({"format": 2}, "future.pt")
+    torch.save({"format": FORMAT + 1}, "future.pt")
     for flags, message in [
         (["missing.pt"], "no model at missing.pt"),
         *(([name], "damaged") for name in ("cut.pt", "flipped.pt", "trap.pt")),

@@ -8,7 +8,7 @@ from unittest import mock
 import pyarrow.parquet
 import pytest
 
-from extras import prepare
+prepare = pytest.importorskip("extras.prepare")
 
 PAIRS = [
     ("Hello, world; hello.", "Hola, mundo; hola."),
@@ -69,6 +69,8 @@ def test_every_layout_gives_the_same_pairs(rows, separator, convert):
         (table(PAIRS).encode("utf-16"), "--encoding utf-16"),
         (table([("b", "a"), *(pair[::-1] for pair in PAIRS)]), "--columns A b"),
         (table([("by", b, a) for a, b in PAIRS]), "--columns 3 2"),
+        (table([("", "English", "Galego"), *(("1", *pair) for pair in PAIRS)]), "--columns 2 3"),
+        (table([("eng", "spa", *pair) for pair in PAIRS]), "--columns 3 4"),
         (table([*PAIRS, ("a", "b", "c"), ("d",)]), "--skip-ragged"),
     ],
 )
@@ -83,7 +85,7 @@ def test_line_ends_encodings_and_flags(data, flags, convert):
         (table(PAIRS).encode("utf-16-le"), "line 1.*--encoding"),
         ("en,es\nHi,Hola\nYes, please,Sí\n", "line 3 has 3 cells"),
         ('en,es\nHi,Hola\n"Go,Ve\nYes,Sí\n', "line 3: a quoted cell"),
-        ("a\tb\tc\nd\te\transformer\n", "line 1: 3 columns.*--columns 1 2"),
+        ("a\tb\tc\nd\te\tf\n", "line 1: 3 columns.*--columns 1 2"),
         ("en\tfr\nHi\tSalut\n", "line 1: the header.*does not name en and es"),
         ("id,es\n1,Hola\n", "line 1: the header.*does not name en and es"),
         ("en\tes\tes\na\tb\tc\n", "line 1: a heading stands twice"),

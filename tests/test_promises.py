@@ -1,5 +1,6 @@
 """What was stored with a release, or written against one, goes on working."""
 
+import importlib
 import shutil
 import subprocess
 import sys
@@ -22,6 +23,9 @@ TRAIN = """Settings PRESETS CHOICES BUDGETS MAY_BE_ZERO FIXED EXAMPLES parse_fla
 TRANSLATE = """FORMAT MODEL_FACTS STARTER BEAM MAX_LINE SPECIAL_TOKENS TAGS TO_TARGET TO_SOURCE
     Habits ABBREVIATIONS NOT_ABBREVIATED SEPARATORS LOOP plain load_tokenizer load_file
     Translator conform tidy read_lines newest_model run_command command main"""
+PREPARE = """Pair Row MAX_LINE SEPARATORS NOT_TEXT QUOTED LANGUAGES CODES read_lines read_aligned
+    read_rows column_name find_header pick_separator pick_columns read_table write_split
+    write_corpus find_splits command main"""
 RUN = """patience settings folder device splits pairs facts tokenizer model optimizers precision
     scaler state batches totals bad_steps at_start at_log at_save figures signals wandb open_folder
     make_model make_optimizers step should_stop set_learning_rates deal next_batch autocast loss
@@ -35,21 +39,29 @@ FLAGS = """--source de --target en --both-directions --data x --out y --preset t
     --dropout 0"""
 
 
-def test_a_run_of_format_1_goes_on_to_the_end_that_its_release_reached(fit, monkeypatch):
+def test_a_run_of_format_1_goes_on_to_the_end_that_its_release_reached(run_main, monkeypatch):
     monkeypatch.setattr(train, "pick_precision", lambda device: torch.float32)
     shutil.copytree(ROOT / "tests/runs/format-1", "run")
     before = read_log()
     assert translate.Translator.load("run").translate(["The dog is red."]) != [""]
-    assert "Resuming run at step 20" in fit("--vocab-size", "300", "--steps", "40")
+    assert "Resuming run at step 20" in run_main(train, "--out", "run", "--device", "cpu")
     assert read_log()[: len(before)] == before
     last = read_log(kind="validation")[-1]
     assert (last["step"], last["validation_loss"]) == (40, pytest.approx(4.0821, abs=2e-3))
     assert translate.Translator.load("run").translate(["The dog is red."])[0].startswith("Lososo")
 
 
+def test_a_run_of_format_1_keeps_its_own_filters_recipe_and_parts():
+    shutil.copytree(ROOT / "tests/runs/format-1", "run")
+    s = train.make_settings({"out": "run", "preset": "smoke"})
+    assert not (s.drop_repeats or s.drop_copies or s.min_count or s.dropout_rise or s.max_epochs)
+    assert (s.max_ratio, s.validation, s.positions) == (2, "validation", "sinusoidal")
+
+
 def test_every_name_and_flag_is_where_it_was():
     run = train.Run(train.make_settings(train.parse_flags([*SPECK, "--out", "run"])))
-    for owner, names in (train, TRAIN), (translate, TRANSLATE), (run, RUN):
+    prepare = importlib.import_module("extras.prepare")
+    for owner, names in (prepare, PREPARE), (train, TRAIN), (translate, TRANSLATE), (run, RUN):
         assert [name for name in names.split() if not hasattr(owner, name)] == []
     assert len(parse_flags(FLAGS.split())) == FLAGS.count("--")
     run.step()

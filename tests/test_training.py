@@ -20,7 +20,8 @@ from transformer_translator.flags import parse_flags
 from transformer_translator.guards import Guard
 from transformer_translator.log import Logbook
 from transformer_translator.model_file import load_file
-from transformer_translator.settings import Settings, make_settings
+from transformer_translator.planning import make_settings
+from transformer_translator.settings import PRESETS, Settings
 from transformer_translator.splits import load_splits, texts
 from transformer_translator.translator import Translator
 from transformer_translator.vocabulary import load_tokenizer
@@ -131,21 +132,24 @@ def test_a_run_goes_on_when_its_corpus_has_only_moved(fit):
     [
         (["--data", "Helsinki-NLP/opus-100"], "cannot reach the Hub(.|\n)*--data.*--preset smoke"),
         (["--target", "fr"], "no pair en-fr; it has en-es\n.*--data.*--preset smoke"),
-        (["--data", "pairs.tsv"], 'transformer-prepare "pairs.tsv" --source en --target es'),
-        (["--data", "."], 'transformer-prepare "."'),
+        (["--data", "pairs.tsv"], '--columns 1 2\n.*transformer-prepare "pairs.tsv" --source en'),
+        (["--data", "."], "has no train.es"),
+        (["--attention", "single", "--positions", "rotary"], "need batched attention$"),
         (["--heads", "3"], "--heads must divide"),
         (["--target", "en"], "different languages"),
         (["--max-length", "1"], "no training pair is left"),
     ],
 )
 def test_mistakes_get_their_cause_and_a_way_out(flags, message, fit):
-    Path("pairs.tsv").touch()
+    Path("pairs.tsv").write_text("a\tb\tc\n")
     Path("train.en").touch()
     with pytest.raises(SystemExit, match=message):
         fit(*flags)
 
 
-@pytest.mark.parametrize("flags", ["--steps 0", "--lr nan", "--dropout 1", "--hours 1 --steps 5"])
+@pytest.mark.parametrize(
+    "flags", ["--steps 0", "--lr nan", "--dropout 1", "--hours 1 --steps 5", "--warmup 4000"]
+)
 def test_impossible_values_are_refused(flags, capsys):
     with pytest.raises(SystemExit):
         parse_flags(flags.split())
@@ -171,6 +175,29 @@ def test_the_paper_preset_is_the_papers_recipe():
         assert group["lr"] == pytest.approx(512**-0.5 * 4000**-1.5)
     assert (s.encoder_layers, s.decoder_layers, s.d_model, s.heads, s.d_ff) == (6, 6, 512, 8, 2048)
     assert (s.dropout, s.pre_norm, s.batch_tokens * s.accumulate) == (0.1, False, 25_000)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--attention single --norm rms",
+        "--attention per-head --positions none",
+        "--positions rotary --rotary-base 50 --feed-forward swiglu",
+    ],
+)
+def test_a_switch_is_trained_stored_resumed_and_translated_with(flags, fit):
+    fit("--steps", "4", *flags.split())
+    assert "Resuming" in fit("--steps", "8")
+    first, *_, last = (row["validation_loss"] for row in read_log(kind="validation"))
+    translator = Translator.load("run")
+    assert last < first and translator.translate(["The dog."]) != [""]
+    assert parse_flags(flags.split()).items() <= vars(translator.model.config).items()
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_simple_attention_needs_no_other_flag_in_any_preset(preset):
+    for attention in "single", "per-head":
+        assert make_settings(dict(preset=preset, attention=attention)).positions == "sinusoidal"
 
 
 def test_one_model_learns_both_directions_and_each_is_scored(run_main):

@@ -9,13 +9,20 @@ import torch
 
 from transformer import EOS
 
+from .corpus import INHERITED
 from .guards import NOT_FINITE
-from .model_file import FORMAT, load_file, save
+from .log import say
+from .model_file import FORMAT, load_model, load_resume, save
 from .run import AnyRun
-from .settings import FIXED
+from .settings import FIXED, Settings
 from .state import State
 
 SAVE_EVERY = 240  # seconds
+
+
+def with_whole_path(s: Settings) -> dict[str, Any]:
+    """The settings, such that a local corpus is found from any working directory."""
+    return asdict(s) | {"data": str(Path(s.data).resolve()) if Path(s.data).exists() else s.data}
 
 
 class Saver:
@@ -23,32 +30,41 @@ class Saver:
         self.run = run
         self.folder = Path(run.settings.out)
         self.at_save = State()
+        self.changes: list[str] = []  # what this command sets otherwise than the stored run did
 
     def open_folder(self) -> dict[str, Any]:
         """What resume.pt holds, if there is one, and if it is this run's."""
-        if not (self.folder / "resume.pt").exists():
+        s, saved = self.run.settings, load_resume(self.folder)
+        if not saved:
             if (self.folder / "model.pt").exists() or (self.folder / "log.jsonl").exists():
-                raise ValueError(f"{self.folder} holds a run with no resume.pt; use another --out")
+                way_out = "use another --out, with --init if you want to go on from its model"
+                raise ValueError(f"{self.folder} holds a run with no resume.pt; {way_out}")
             return {}
-        saved = load_file(self.folder / "resume.pt")
-        for name in FIXED:
-            if (old := saved["settings"][name]) != (new := getattr(self.run.settings, name)):
-                cause = f"{self.folder} holds a run whose {name} is {old}, not {new}"
-                raise ValueError(f"{cause}; repeat its command, or give this one another --out")
+        stored, now = asdict(Settings(**saved["settings"])), with_whole_path(s)
+        changes = {name: (old, now[name]) for name, old in stored.items() if old != now[name]}
+        for name in filter(changes.get, FIXED):
+            old, new = (value if value != "" else "none" for value in changes[name])
+            cause = f"{self.folder} holds a run whose {name} is {old}, not {new}"
+            raise ValueError(f"{cause}; leave that flag out, or give this run another --out")
+        unsaid = ["out", "device"] + ["data"] * (saved["format"] == 1)  # which has no whole path
+        self.changes = [f"{k} from {a} to {b}" for k, (a, b) in changes.items() if k not in unsaid]
         return saved
 
     def restore(self, saved: dict[str, Any]) -> State:
-        """Put what open_folder() found into the model and the optimizers."""
-        run = self.run
+        """Put what open_folder() found, or else --init's weights, into the model and optimizers."""
+        run, state = self.run, State(**saved.get("state", {}))
         if saved:
             if saved["digest"] != run.corpus.facts["digest"]:
-                raise ValueError(
-                    f"{self.folder} holds a run on other data; give this one another --out"
-                )
+                cause = f"{self.folder} holds a run on other data"
+                raise ValueError(f"{cause}; give this one another --out")
             run.model.load_state_dict(saved["weights"])
             for optimizer, stored in zip(run.optimizers, saved["optimizers"], strict=True):
                 optimizer.load_state_dict(optimizer.state_dict() | {"state": stored})
-        state = State(**saved.get("state", {}))
+            if state.best and not (self.folder / "model.pt").exists():
+                say(f"{self.folder} has lost its model.pt; the latest weights take its place.")
+                state.best = {}
+        elif run.settings.init:
+            run.model.load_state_dict(load_model(run.settings.init)["weights"])
         state.set_budget(run.settings)
         return state
 
@@ -59,7 +75,9 @@ class Saver:
         if not model(probe, probe).isfinite().all():  # every weight takes part in this
             raise ValueError(NOT_FINITE)
         weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
-        settings = asdict(s) | {"data": Path(s.data).name, "out": ""}
+        settings = with_whole_path(s) | {"out": ""}
+        if name != "resume.pt":  # a model gets passed around, so it tells nothing of this machine
+            settings |= {"data": Path(s.data).name, "init": Path(s.init).name}
         contents |= dict(config=asdict(model.config), settings=settings, weights=weights)
         save({"format": FORMAT, **contents}, self.folder / name)
 
@@ -68,7 +86,9 @@ class Saver:
         self.at_save = copy.copy(run.state)
         optimizers = [optimizer.state_dict()["state"] for optimizer in run.optimizers]
         state, digest = asdict(run.state), run.corpus.facts["digest"]
-        self.save("resume.pt", state=state, optimizers=optimizers, digest=digest)
+        inherited = {name: run.corpus.facts[name] for name in INHERITED if run.settings.init}
+        contents = dict(state=state, optimizers=optimizers, digest=digest, inherited=inherited)
+        self.save("resume.pt", **contents)
 
     def is_due(self) -> bool:
         return self.run.state.seconds - self.at_save.seconds > SAVE_EVERY

@@ -2,7 +2,9 @@
 
 import io
 import os
+import signal
 import sys
+import threading
 from collections.abc import Callable
 
 
@@ -11,6 +13,8 @@ def run_command(command: Callable[[], None]) -> None:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
+    if threading.current_thread() is threading.main_thread():  # `kill` should clean up, too
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         command()
     except BrokenPipeError:  # the reader has left, as `| head` does; let the last flush go nowhere

@@ -1,4 +1,4 @@
-"""Names that programs could use in train.py and translate.py, and that now live in this package.
+"""Names that programs could use in train.py, translate.py and prepare.py, and that now live here.
 
 Nothing in this project needs them. Each script hands over its globals in one line, and gets them.
 """
@@ -16,6 +16,13 @@ MOVED = {
         "model_file": "FORMAT MODEL_FACTS STARTER load_file",
         "pasted_text": "ABBREVIATIONS Habits LOOP MAX_LINE NOT_ABBREVIATED SEPARATORS conform tidy",
         "vocabulary": "SPECIAL_TOKENS TAGS TO_SOURCE TO_TARGET load_tokenizer plain",
+    },
+    "prepare": {
+        "headings": "CODES LANGUAGES column_name",
+        "own_corpus": "write_split",
+        "tables": "QUOTED Row find_header pick_columns pick_separator read_rows read_table",
+        "text_files": "MAX_LINE NOT_TEXT Pair read_aligned read_lines",
+        "vocabulary": "plain",
     },
     "train": {
         "batches": "Pairs",

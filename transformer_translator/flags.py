@@ -4,12 +4,14 @@ import argparse
 from dataclasses import Field, fields
 from typing import Any
 
-from .settings import BUDGETS, CHOICES, PRESETS, Settings
+from .settings import BUDGETS, CHOICES, NEW_RUN, PRESETS, Settings
 
-ABOUT = "Train a translator on parallel text. The same command again resumes."
+ABOUT = "Train a translator on parallel text. The same command again resumes, as does --out RUN."
 EXAMPLES = """A flag wins over the preset; docs/training.md lists the presets. Examples:
-  python train.py                              English to Spanish on OPUS-100, for 8 hours
+  python train.py                              English to Spanish on OPUS-100, overnight
   python train.py --preset smoke               a toy corpus, with no network, in a minute
+  python train.py --data a.tsv                 your own text
+  python train.py --data a.tsv --init starter  the same, from a trained model
   python train.py --source de --target en --minutes 30"""
 
 
@@ -22,15 +24,19 @@ def options(setting: Field[Any]) -> dict[str, Any]:
     text = setting.metadata.get("help", "")
     if setting.name in PRESETS["small"]:
         text += " (default: by preset)"
-    elif setting.default:
-        text += f" (default: {setting.default})"
+    elif default := NEW_RUN.get(setting.name, setting.default):
+        text += f" (default: {default})"
     if setting.type is bool:
         return {"help": text, "action": argparse.BooleanOptionalAction}
-    return {"help": text, "type": setting.type, "choices": CHOICES.get(setting.name)}
+    if setting.name in CHOICES:
+        return {"help": text, "choices": CHOICES[setting.name]}
+    return {"help": text, "type": setting.type}
 
 
 def objection(setting: Field[Any], value: float) -> str:
     """Why a setting cannot have this number, if it cannot."""
+    if setting.metadata.get("share") and value > 1:
+        return "is a share of the budget, such as 0.05, and not a number of steps"
     limit = setting.metadata.get("below", 2**31)
     if not 0 <= value < limit:
         return f"must be at least 0 and below {limit}"

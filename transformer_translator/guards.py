@@ -4,13 +4,14 @@ import contextlib
 import re
 import signal
 import sys
-import time
 from collections.abc import Iterator
 from typing import NoReturn
 
 import torch
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector
 
+from .clock import seconds_awake
 from .log import say
 from .run import AnyRun
 
@@ -57,14 +58,29 @@ class Guard:
     def discard_unless_finite(self, norm: Tensor, totals: Tensor) -> Tensor:
         """If a step's gradient or loss is not finite, zero the gradients and the totals."""
         bad = ~(norm + totals[0]).isfinite()  # an `if bad` would wait for the GPU at every step
-        for parameter in self.run.model.parameters():
-            parameter.grad.masked_fill_(bad, 0)  # type: ignore[union-attr]
+        if not bad.is_cpu or bad:
+            grads = [p.grad for p in self.run.model.parameters() if p.grad is not None]
+            flat = parameters_to_vector(grads).masked_fill_(bad, 0)  # one launch, not hundreds
+            parts = zip(flat.split([grad.numel() for grad in grads]), grads, strict=True)
+            torch._foreach_copy_(grads, [part.view_as(grad) for part, grad in parts])
         self.bad_steps = (self.bad_steps + 1) * bad
         return totals.masked_fill(bad, 0)
 
     def check_recent_steps(self) -> None:
         if self.bad_steps >= 20:  # a few are normal while an fp16 scaler finds its scale
             raise ValueError(NOT_FINITE)
+
+    def check_outcome(self) -> None:
+        """Rates that are too high can also leave the loss finite, but worse than it began."""
+        rows = self.run.logbook.rows()
+        training = [row["loss"] for row in rows if row["kind"] == "train"]
+        checks = [row["validation_loss"] for row in rows if row["kind"] == "validation"]
+        if not (training and checks and training[-1] > training[0] and checks[-1] > checks[0]):
+            return
+        cause = f"the loss ended at {training[-1]:.2f}, above the {training[0]:.2f} where it began"
+        if min(checks[1:]) > checks[0] and training[-1] > 1.2 * training[0]:
+            raise ValueError(f"{cause}, and nothing was learned; lower --lr and --muon-lr")
+        say(f"warning: {cause}; model.pt holds the best model seen. Lower --lr and --muon-lr.")
 
     @contextlib.contextmanager
     def surviving_a_full_disk(self) -> Iterator[None]:
@@ -78,7 +94,7 @@ class Guard:
 
     def count_time(self) -> None:
         """Add the time since the last call to the run's, and note whether it is to stop."""
-        now = time.monotonic()  # this clock stands still while the machine sleeps
+        now = seconds_awake()
         self.run.state.seconds += now - (now if self.counted is None else self.counted)
         self.counted = now
         self.stopping = self.should_stop()

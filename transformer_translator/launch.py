@@ -1,10 +1,13 @@
 """Around a training: lock its folder, say what is about to happen, and explain how it ended."""
 
 import contextlib
+import ctypes
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TypeVar
@@ -18,25 +21,49 @@ from .guards import OUT_OF_MEMORY, catch_signals
 from .log import say, start_wandb
 from .run import AnyRun
 from .settings import Settings
+from .splits import keep_pipe
+from .state import State
 
 R = TypeVar("R", bound=AnyRun)
 
 
+def planned_end(state: State) -> str:
+    left = state.end - state.seconds
+    if state.unit == "seconds" and left < 6 * 86_400:
+        end = f"{datetime.now() + timedelta(seconds=left):on %A at %H:%M}"
+    elif state.unit == "seconds":
+        end = f"in {left / 86_400:,.0f} days"
+    else:
+        end = f"when {state.unit} = {state.end:g}"
+    return end + f", or after {state.last_epoch:g} passes if that is sooner" * bool(
+        state.last_epoch
+    )
+
+
 def announce(run: AnyRun) -> None:
-    """Say what is about to happen, and get a Mac ready for the night."""
+    """Say what is about to happen, and get the machine ready for the night."""
     s, state = run.settings, run.state
     size = sum(parameter.numel() for parameter in run.model.parameters())
-    say(f"Preset {s.preset}: {size:,} parameters, on {run.device} in {str(run.precision)[6:]}")
-    end = f"when {state.unit} = {state.end:g}; see the time left below"
-    if state.unit == "seconds":
-        end = f"{datetime.now() + timedelta(seconds=state.end - state.seconds):on %A at %H:%M}"
-    say(f"{'Resuming' if state.steps else 'Starting'} {s.out} at step {state.steps}; it ends {end}")
+    name = f"Fine-tuning {s.init}" if s.init else f"Preset {s.preset}"
+    say(f"{name}: {size:,} parameters, on {run.device} in {str(run.precision)[6:]}")
+    if run.saver.changes:
+        say(f"Changed: {', '.join(run.saver.changes)}")
+    verb = "Resuming" if state.steps else "Starting"
+    say(f"{verb} {s.out} at step {state.steps}; it ends {planned_end(state)}")
     if not scoring.sacrebleu:
         say("Without sacrebleu (pip install sacrebleu), validation loss picks the best model.")
+    if run.device.type != "cpu" and s.preset in ("tiny", "small") and not s.init:
+        say(f"warning: preset {s.preset} is sized for a CPU; a new --out can use --preset base.")
+    if s.device == "auto" and run.device.type == "cpu" and shutil.which("nvidia-smi"):
+        way_out = "pytorch.org/get-started/locally has the install command for it"
+        say(f"warning: this torch cannot use the NVIDIA card that seems to be here; {way_out}.")
     if run.device.type == "mps":
         torch.mps.set_per_process_memory_fraction(1.0)  # raise an error rather than swap
     if sys.platform == "darwin":
         subprocess.Popen(["caffeinate", "-i", "-w", str(os.getpid())])
+    if sys.platform == "win32":  # ES_CONTINUOUS | ES_SYSTEM_REQUIRED, until the process ends
+        ctypes.windll.kernel32.SetThreadExecutionState(ctypes.c_uint(0x80000001))
+    if sys.platform in ("darwin", "win32"):
         say("Idle sleep is held off: plug in and leave the lid open.")
 
 
@@ -46,8 +73,11 @@ def launch(s: Settings, kind: Callable[[Settings], R], train: Callable[[R], None
     Path(s.out).mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(Path(s.out, ".lock"), timeout=0):  # the system frees it if we die
-            run = kind(s)
+            run = kind(replace(s, data=keep_pipe(s.data)))
             if run.state.finished:
+                if not run.state.best:  # model.pt was deleted
+                    run.scorer.evaluate()
+                    run.saver.checkpoint()
                 say(f"{s.out} has finished. To train it further, give it a larger budget.")
             else:
                 announce(run)
@@ -56,6 +86,7 @@ def launch(s: Settings, kind: Callable[[Settings], R], train: Callable[[R], None
                 catch_signals(run.guard.signals)
                 with contextlib.closing(run.logbook):
                     train(run)
+                run.guard.check_outcome()
     except filelock.Timeout:
         raise ValueError(f"another trainer is using {s.out}; stop it or change --out") from None
     except RuntimeError as error:

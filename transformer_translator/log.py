@@ -51,6 +51,13 @@ class Logbook:
             panel = f"{kind} {figures.pop('direction', '')}".strip()
             self.wandb.log(row | {f"{panel}/{name}": value for name, value in figures.items()})
 
+    def rows(self) -> list[dict[str, Any]]:
+        """What log.jsonl holds; nothing if it was deleted or spoilt, which must not end a run."""
+        with contextlib.suppress(OSError, ValueError):
+            lines = Path(self.run.settings.out, "log.jsonl").read_bytes().splitlines()
+            return [json.loads(line) for line in lines]
+        return []
+
     def report(self) -> None:
         """Move the progress bar; every 1% of the budget, or 30 seconds, log new figures."""
         state, done = self.run.state, self.run.state.progress()

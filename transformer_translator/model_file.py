@@ -1,15 +1,17 @@
 """Writing, reading and finding the .pt files. docs/run-folder.md describes what is in them."""
 
+import contextlib
 import io
 import os
 import sys
+import time
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
 
-FORMAT = 1  # of model.pt and resume.pt
+FORMAT = 2  # of model.pt and resume.pt
 MODEL_FACTS = "source", "targets", "max_length", "habits"  # saved as they are: see Translator
 STARTER = Path(__file__).parents[1] / "starter" / "model.pt"
 
@@ -23,6 +25,10 @@ def save(contents: dict[str, Any], path: Path) -> None:
             file.write(buffer.getbuffer())
             file.flush()
             os.fsync(file.fileno())
+        for _ in range(10):  # Windows refuses while a virus scanner or a reader has the file open
+            with contextlib.suppress(PermissionError):
+                return os.replace(draft, path)
+            time.sleep(0.2)
         os.replace(draft, path)
     except OSError as error:
         draft.unlink(missing_ok=True)
@@ -43,6 +49,32 @@ def load_file(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is damaged or not from train.py; use another copy") from error
     if newer:
         raise ValueError(f"{path} comes from a newer version of this program; please update")
+    return saved
+
+
+def model_path(name: str | Path) -> Path:
+    """The file that a user means by a model.pt, a run folder or "starter"."""
+    path = STARTER if name == "starter" else Path(name)
+    path = path / "model.pt" if path.is_dir() else path
+    if not path.is_file():
+        raise ValueError(f"there is no model at {path}; `python train.py` makes one")
+    return path
+
+
+def load_model(name: str | Path) -> dict[str, Any]:
+    saved = load_file(path := model_path(name))
+    if not saved.keys() >= {"config", "weights", "tokenizer", *MODEL_FACTS}:
+        raise ValueError(f"{path} is not a whole model; use a run's model.pt")
+    return saved
+
+
+def load_resume(folder: Path) -> dict[str, Any]:
+    """What a run folder's resume.pt holds, or nothing if it has none."""
+    path = folder / "resume.pt"
+    saved = load_file(path) if path.exists() else {}
+    if saved and "state" not in saved:
+        way_out = f'to go on from its weights, use --init "{path}" with another --out'
+        raise ValueError(f"{path} is a copy of a model.pt, which cannot be resumed; {way_out}")
     return saved
 
 

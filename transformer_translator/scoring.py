@@ -2,9 +2,9 @@
 
 import copy
 import math
-import time
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import datasets
@@ -12,6 +12,7 @@ import torch
 
 from transformer import EOS, Transformer, length_buckets
 
+from .clock import seconds_awake
 from .guards import NOT_FINITE
 from .log import say
 from .model_file import MODEL_FACTS, load_file
@@ -26,6 +27,18 @@ except ImportError:
     sacrebleu = None  # type: ignore[assignment]
 
 BLEU_TOKENS = {"zh": "zh", "ja": "char", "th": "char"}  # languages with no spaces between words
+HAN = re.compile("[\u3400-\u9fff]")
+# Thai, Lao, Tibetan, Burmese, Khmer and kana
+UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff]")
+
+
+def bleu_tokens(to: str, references: Sequence[str]) -> str | None:
+    """How BLEU is to cut the text. A language has many codes, so its script has the last word."""
+    text = "".join(references)
+    han, unspaced = len(HAN.findall(text)), len(UNSPACED.findall(text))
+    if 3 * (han + unspaced) > sum(map(str.isalpha, text)):
+        return BLEU_TOKENS.get(to, "char" if 10 * unspaced > han else "zh")
+    return BLEU_TOKENS.get(to)
 
 
 def score(translator: Translator, pairs: Texts, to: str, beam: int) -> tuple[Texts, dict[str, Any]]:
@@ -34,7 +47,7 @@ def score(translator: Translator, pairs: Texts, to: str, beam: int) -> tuple[Tex
     outputs = translator.translate_sentences(sources, to=to, beam=beam)
     scores: dict[str, Any] = {}
     if sacrebleu:
-        bleu = sacrebleu.BLEU(force=True, tokenize=BLEU_TOKENS.get(to))
+        bleu = sacrebleu.BLEU(force=True, tokenize=bleu_tokens(to, references))
         scores["bleu"] = bleu.corpus_score(outputs, [references]).score
         scores["chrf"] = sacrebleu.CHRF().corpus_score(outputs, [references]).score
         scores["signature"] = str(bleu.get_signature())
@@ -61,23 +74,30 @@ class Scorer:
         # Longer sentences than 99.9% of those in training are better translated in parts.
         lengths = corpus.pairs.lengths[:, 0]
         practised = max(24, int((lengths.bincount().cumsum(0) < 0.999 * len(lengths)).sum()))
-        return Translator(
-            model, self.tokenizer, s.source, targets, practised, corpus.facts["habits"]
-        )
+        practised = max(practised, corpus.facts.get("max_length", 0))  # of --init's model
+        habits = corpus.facts["habits"]
+        return Translator(model, self.tokenizer, s.source, targets, practised, habits)
+
+    def clip(self, text: str) -> str:
+        """One enormous row would stall an evaluation for minutes, so the model sees its start."""
+        limit = max(256, 2 * self.run.settings.max_length)
+        ids = self.tokenizer.encode(text[: 30 * limit]).ids
+        is_short = len(ids) <= limit and len(text) <= 30 * limit
+        return text if is_short else self.tokenizer.decode(ids[:limit])
 
     def directions(self, split: datasets.Dataset) -> Iterator[tuple[str, str, Texts]]:
         """For each direction: its name, the language that it writes, and the split's pairs."""
         s = self.run.settings
         pairs = list(texts(split, s))
-        yield f"{s.source}-{s.target}", s.target, pairs
+        yield f"{s.source}-{s.target}", s.target, [(self.clip(a), b) for a, b in pairs]
         if s.both_directions:
-            yield f"{s.target}-{s.source}", s.source, [(b, a) for a, b in pairs]
+            yield f"{s.target}-{s.source}", s.source, [(self.clip(b), a) for a, b in pairs]
 
     @torch.no_grad()
     def validation_loss(self, translator: Translator, pairs: Texts, to: str) -> float:
         """The unsmoothed loss per token: the logarithm of the perplexity."""
         sources = [translator.encode(a, to) for a, _ in pairs]
-        targets = [[*self.tokenizer.encode(plain(b)).ids, EOS] for _, b in pairs]
+        targets = [[*self.tokenizer.encode(plain(self.clip(b))).ids, EOS] for _, b in pairs]
         lengths = torch.tensor([[len(a), len(b)] for a, b in zip(sources, targets, strict=True)])
         total = 0.0
         for rows in length_buckets(lengths, batch_tokens=self.run.settings.batch_tokens, seed=0):
@@ -89,13 +109,14 @@ class Scorer:
 
     def evaluate(self) -> None:
         """Score some validation sentences, show a few, and keep the model if it is the best yet."""
-        run, began = self.run, time.monotonic()
+        run, began = self.run, seconds_awake()
         translator = self.translator(run.model)
-        sample = evenly_spaced(run.corpus.splits["validation"], run.settings.eval_sentences)
+        split = run.corpus.splits["validation"]
+        sample = evenly_spaced(split, run.settings.eval_sentences or len(split))
         scores: Any = Counter()  # summed over the directions; higher is better
         for name, to, pairs in self.directions(sample):
             scores.update(self.evaluate_direction(translator, name, to, pairs))
-        self.plan_evaluation(len(sample) * len(translator.targets), time.monotonic() - began)
+        self.plan_evaluation(len(sample) * len(translator.targets), seconds_awake() - began)
         known = [name for name in scores if name in run.state.best]  # BLEU, then loss for a tie
         if [scores[name] for name in known] >= [run.state.best[name] for name in known]:
             facts = {name: getattr(translator, name) for name in MODEL_FACTS}
@@ -128,7 +149,7 @@ class Scorer:
             plan = {"epochs": state.epochs + 50 * sentences / len(self.run.corpus.pairs.lengths)}
         # And not before the budget spent has doubled, or grown by 5% of the whole.
         spent = getattr(state, state.unit)
-        later = spent + min(spent, (state.end - state.start) / 20)
+        later = spent + min(spent, state.span() / 20)
         plan[state.unit] = max(later, plan.get(state.unit, 0))
         state.next_evaluation = plan
 

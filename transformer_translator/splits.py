@@ -1,55 +1,101 @@
 """A corpus as text: its training, validation and test rows."""
 
+import contextlib
+import glob
 import hashlib
+import io
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import datasets
+import filelock
 
+from .headings import find_keys
+from .hub import WAYS_OUT, is_in_hub_layout, load_from_hub
+from .log import say
+from .own_corpus import find_splits, write_corpus
 from .settings import Settings
+from .tables import Reading
 
 Texts = list[tuple[str, str]]
 NOT_DATA = re.compile(r"^\.|\.pt$|\.tmp$|^log\.jsonl$")  # a run may live beside its corpus
+READER_VERSION = 1  # raise it whenever the same files would give other pairs
 
 
 def load_splits(s: Settings) -> tuple[dict[str, datasets.Dataset], str]:
     """The corpus, and a stamp that changes when it does."""
-    path = Path(s.data)
-    if path.is_file() or (path / f"train.{s.source}").exists():
-        convert = f'transformer-prepare "{path}" --source {s.source} --target {s.target}'
-        raise ValueError(f"convert {path} first, then use --data corpus:\n{convert} --out corpus")
-    # For a folder, datasets reuses its cache even if the files have changed; so give it a new one.
-    files = sorted(f for f in path.rglob("*") if f.is_file() and not NOT_DATA.search(f.name))
+    path, name = Path(s.data), s.data
+    is_own = path.exists() and not (path.is_dir() and is_in_hub_layout(path))
+    found = [path, *path.glob("*" if is_own else "**/*")]
+    files = sorted(f for f in found if f.is_file() and (f == path or not NOT_DATA.search(f.name)))
     stamp = str([(f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in files])
-    cache = str(cache_folder(stamp)) if path.is_dir() else None
-    ways_out = "\nUse --data FOLDER for a local corpus, or try --preset smoke."
-    for languages in sorted([(s.source, s.target), (s.target, s.source)]):  # OPUS has only "de-en"
-        try:
-            splits = dict(datasets.load_dataset(s.data, "-".join(languages), cache_dir=cache))
-            break
-        except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
-            cause = f"cannot read {s.data}: {str(error.__cause__ or error).splitlines()[0]}"
-            if "BuilderConfig" in str(error):
-                known = ", ".join(re.findall(r"'(\S+)'", str(error).partition("Available")[2]))
-                cause = f"{s.data} has no pair {s.source}-{s.target}; it has {known}"
-                continue
-            if isinstance(error, datasets.exceptions.DatasetNotFoundError):
-                cause = f"{s.data} is neither a folder here nor a data set on the Hub"
-            elif not path.is_dir():
-                cause = f"cannot reach the Hub for {s.data}, and no folder here has that name"
-            raise ValueError(cause + ways_out) from error
-    else:
-        raise ValueError(cause + ways_out)
-    if "train" not in splits or "translation" not in splits["train"].column_names:
-        raise ValueError(f"{s.data} has no train split of translations for this pair{ways_out}")
+    if is_own:
+        stamp += f" {READER_VERSION} {s.source} {s.target}"
+    # For a folder, datasets reuses its cache even if the files have changed; so give it a new one.
+    cache = cache_folder(stamp)
+    if is_own:
+        name = str(convert(path, s, cache))
+    elif path.is_dir() and glob.escape(str(path.resolve())) != str(path.resolve()):
+        name = str(cache / "copy")  # datasets would take "corpus [v2]" for a pattern
+        shutil.copytree(path, name, dirs_exist_ok=True)
+    splits = load_from_hub(name, s, str(cache) if path.exists() else None)
+    if "train" not in splits:
+        raise ValueError(f"{s.data} has no train split for this pair{WAYS_OUT}")
+    if named := [split for split in s.validation.split(",") if split in splits]:
+        splits = {"validation" if key == named[0] else key: rows for key, rows in splits.items()}
     if "validation" not in splits:  # these rows are then dropped from training, as held out
-        splits["validation"] = evenly_spaced(
-            splits["train"], min(2000, len(splits["train"]) // 20 + 1)
-        )
+        count = min(2000, len(splits["train"]) // 20 + 1)
+        splits["validation"] = evenly_spaced(splits["train"], count)
     if 0 < s.max_pairs < len(splits["train"]):
         splits["train"] = splits["train"].select(range(s.max_pairs))
     return splits, stamp + str([split._fingerprint for split in splits.values()])
+
+
+def convert(path: Path, s: Settings, cache: Path) -> Path:
+    """A user's own files in the Hub's layout, made once. Shows the first pairs every time."""
+    folder, report = cache / "corpus", cache / "report.txt"
+    cache.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(cache / ".lock"):
+        if not report.exists():  # it is written last
+            shutil.rmtree(folder, ignore_errors=True)
+            say(f"Reading {path} ...")
+            try:
+                with contextlib.redirect_stdout(io.StringIO()) as printed:
+                    splits = find_splits(Reading(path, s.source, s.target))
+                    write_corpus(splits, (s.source, s.target), folder)
+            except ValueError as error:
+                if not re.search("--(columns|separator|encoding|skip-ragged)", str(error)):
+                    raise
+                first = f'transformer-prepare "{path}" --source {s.source} --target {s.target}'
+                how = f"That flag is for: {first} --out corpus; then train with --data corpus"
+                raise ValueError(f"{error}\n{how}") from error
+            report.write_text(printed.getvalue(), encoding="utf-8")
+    say(report.read_text(encoding="utf-8"), end="")
+    return folder
+
+
+def keep_pipe(data: str) -> str:
+    """A pipe can be read only once, so copy it to a file that is named after its contents."""
+    if not Path(data).is_fifo():
+        return data
+    cache_folder("").parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache_folder("").parent) as scratch:
+        draft = Path(scratch, "pipe")
+        with open(data, "rb") as pipe, open(draft, "wb") as file:
+            shutil.copyfileobj(pipe, file)
+        kept = cache_folder(checksum(draft)) / "pipe"
+        if not kept.exists():
+            kept.parent.mkdir(exist_ok=True)
+            draft.replace(kept)
+    return str(kept)
+
+
+def checksum(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def cache_folder(key: str) -> Path:
@@ -66,6 +112,11 @@ def evenly_spaced(split: datasets.Dataset, count: int) -> datasets.Dataset:
 def texts(split: datasets.Dataset, s: Settings) -> Iterator[tuple[str, str]]:
     """A split's (source, target) pairs, read some thousands at a time."""
     for chunk in split.iter(5000):
-        if not {s.source, s.target} <= set(chunk["translation"][0]):
-            raise ValueError(f"the rows of {s.data} do not have both {s.source} and {s.target}")
-        yield from ((row[s.source] or "", row[s.target] or "") for row in chunk["translation"])
+        rows = chunk.get("translation", [None])
+        if not isinstance(rows[0], dict):  # a column for each language
+            rows = [dict(zip(chunk, row, strict=True)) for row in zip(*chunk.values(), strict=True)]
+        keys = find_keys(list(rows[0]), [s.source, s.target])
+        if not keys or not all(isinstance(rows[0][key], str | None) for key in keys):
+            cause = f"the rows of {s.data} do not have both {s.source} and {s.target} as text"
+            raise ValueError(f"{cause}, but {', '.join(rows[0])}; use --source and --target")
+        yield from ((row[keys[0]] or "", row[keys[1]] or "") for row in rows)

@@ -16,6 +16,8 @@ class State:
     unit: str = "steps"  # the budget lasts while this field goes from `start` to `end`
     start: float = 0
     end: float = 0
+    first_epoch: float = 0  # or, if that is sooner, while the epochs go from here to `last_epoch`
+    last_epoch: float = 0  # 0 for no such limit
     best: dict[str, float] = field(default_factory=dict)  # validation scores of model.pt
     next_evaluation: dict[str, float] = field(default_factory=dict)  # when these fields get there
     out_of_memory: list[int] = field(default_factory=list)  # the steps at which it happened
@@ -24,7 +26,16 @@ class State:
     id: str = field(default_factory=lambda: os.urandom(8).hex())  # the run's, at Weights & Biases
 
     def progress(self) -> float:
-        return min(1.0, (getattr(self, self.unit) - self.start) / (self.end - self.start))
+        shares = [(getattr(self, self.unit) - self.start) / (self.end - self.start)]
+        if self.last_epoch:
+            shares.append((self.epochs - self.first_epoch) / (self.last_epoch - self.first_epoch))
+        return min(1.0, max(shares))
+
+    def span(self) -> float:
+        """How long the budget will last, in its unit."""
+        if self.last_epoch and self.progress():
+            return (getattr(self, self.unit) - self.start) / self.progress()
+        return self.end - self.start
 
     def evaluation_is_due(self) -> bool:
         reached = (getattr(self, name) >= at for name, at in self.next_evaluation.items())
@@ -35,8 +46,11 @@ class State:
         name = next(name for name in BUDGETS if getattr(s, name))
         unit, size = {"minutes": ("seconds", 60), "hours": ("seconds", 3600)}.get(name, (name, 1))
         spent, end = getattr(self, unit), getattr(s, name) * size
-        if (unit, end) == (self.unit, self.end) or (spent >= end and self.finished):
+        is_same = (unit, end, s.max_epochs) == (self.unit, self.end, self.last_epoch)
+        is_spent = spent >= end or 0 < s.max_epochs <= self.epochs
+        if is_same or (is_spent and self.finished):
             return
-        if spent >= end:
+        if is_spent:
             raise ValueError(f"{s.out} has already spent that budget; give it a larger one")
         self.unit, self.start, self.end, self.finished = unit, spent, end, False
+        self.first_epoch, self.last_epoch = self.epochs, s.max_epochs

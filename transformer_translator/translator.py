@@ -20,7 +20,7 @@ from transformer import (
     pick_precision,
 )
 
-from .model_file import MODEL_FACTS, load_file
+from .model_file import MODEL_FACTS, load_model
 from .pasted_text import MAX_LINE, SEPARATORS, Habits, conform, tidy
 from .vocabulary import TAGS, load_tokenizer, plain
 
@@ -39,10 +39,7 @@ class Translator:
     @classmethod
     def load(cls, path: str | Path, device: str = "auto", *, half: bool = False) -> "Translator":
         """Load a model.pt, or the one in a run folder. `half` asks for 16 bits, if native."""
-        path = Path(path) / "model.pt" if Path(path).is_dir() else Path(path)
-        if not path.is_file():
-            raise ValueError(f"there is no model at {path}; `python train.py` makes one")
-        saved, place = load_file(path), pick_device(device)
+        saved, place = load_model(path), pick_device(device)
         if device == "auto" and place.type == "mps":  # it compiles and keeps a graph per shape,
             place = torch.device("cpu")  # and every step of decoding has a new shape
         try:

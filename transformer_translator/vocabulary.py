@@ -19,10 +19,11 @@ def load_tokenizer(saved: str) -> Tokenizer:
     return tokenizer
 
 
-def train_tokenizer(sentences: list[str], vocab_size: int) -> Tokenizer:
+def train_tokenizer(sentences: list[str], vocab_size: int, min_count: int = 0) -> Tokenizer:
     """Byte-level BPE: start from the 256 bytes, and keep merging the most frequent neighbours.
 
     Common words end up as one token and rare ones as several, and no text is ever unknown.
+    A token seen under `min_count` times could not be learned, so a small corpus gets fewer.
     """
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = normalizers.Prepend(" ")  # so the first word looks like any other
@@ -34,6 +35,7 @@ def train_tokenizer(sentences: list[str], vocab_size: int) -> Tokenizer:
     tokenizer.decoder = decoders.Sequence([decoders.ByteLevel(), decoders.Strip(" ", 1, 0)])
     trainer = trainers.BpeTrainer(
         vocab_size=vocab_size,
+        min_frequency=min_count,
         special_tokens=SPECIAL_TOKENS,
         initial_alphabet=to_bytes.alphabet(),
         show_progress=False,

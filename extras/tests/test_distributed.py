@@ -62,3 +62,11 @@ def test_two_processes_stop_together_resume_and_match_one(fit, monkeypatch):
 def test_without_torchrun_it_names_the_command(run_main):
     with pytest.raises(ValueError, match="torchrun --standalone"):
         run_main(distributed)
+
+
+def test_gpus_without_nccl_are_refused(run_main, monkeypatch):
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: False)
+    with pytest.raises(ValueError, match="no NCCL"):
+        run_main(distributed)

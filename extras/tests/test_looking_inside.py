@@ -13,6 +13,7 @@ from extras import explain
 from extras.recording import record, spell
 from tests.helpers import ROOT, read_log
 from transformer import EOS
+from transformer_translator.translator import Translator
 
 
 @pytest.fixture
@@ -110,6 +111,25 @@ def test_curves_and_samples_of_a_run_that_was_resumed_and_is_still_training(plot
     source, output = checks[-1]["samples"][0]
     table = run_main(plot, "samples", "run").split(repr(source))[1].split("\n\n")[0].splitlines()
     assert table[1].split()[0] == "0" and table[-1].startswith(f"       6  '{output[:5]}")
+
+
+def test_every_switch_is_plotted_explained_and_compared(plot, fit, run_main):
+    runs = {"a": "--attention single", "b": "--attention per-head", "c": "--positions rotary"}
+    for out, flags in runs.items():
+        fit("--steps", "3", "--out", out, *flags.split())
+        seen = record(Translator.load(out), "The dog.")
+        assert seen.attention["cross"].shape[:2] == (1, 1 if out == "a" else 2)
+        assert not seen.attention["decoder"].triu(1).any()
+        assert "Translation: " in run_main(explain, "The dog.", "--model", out)
+    header, *rows = (line.split() for line in run_main(plot, "compare", *runs).splitlines())
+    assert header == "run attention positions parameters tokens/s validation loss BLEU".split()
+    size = sum(parameter.numel() for parameter in Translator.load("c").model.parameters())
+    best = min(row["validation_loss"] for row in read_log("c", "validation"))
+    assert rows[2][:4] == ["c", "batched", "rotary", f"{size:,}"] and rows[2][5] == f"{best:.3f}"
+    figure = plot.curves_figure([*map(Path, runs)])
+    figure.draw_without_rendering()
+    (legend,) = (legend.get_window_extent() for legend in figure.legends)
+    assert not any(axes.get_legend() or legend.overlaps(axes.bbox) for axes in figure.axes)
 
 
 @pytest.mark.parametrize("text", ["", "step,loss\n", "[1]", '{"step": 1}\n'])

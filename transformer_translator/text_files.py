@@ -1,0 +1,74 @@
+"""Reading pairs from files that have one sentence, or one JSON object, on each line."""
+
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+from .headings import find_keys
+
+Pair = tuple[str, str]
+
+MAX_LINE = 1_000_000  # characters
+NOT_TEXT = re.compile("[\ud800-\udfff\0]")  # bytes that the encoding could not read
+
+
+def read_lines(path: Path, encoding: str, newline: str) -> Iterator[str]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=encoding, errors="surrogateescape", newline=newline) as f:
+            for number, line in enumerate(iter(lambda: f.readline(MAX_LINE + 1), ""), 1):
+                if NOT_TEXT.search(line):
+                    raise ValueError(
+                        f"{path}, line {number}: this is not {encoding} text. Save the file as "
+                        "UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16"
+                    )
+                if len(line) > MAX_LINE:
+                    raise ValueError(f"{path}, line {number}: over {MAX_LINE:,} characters long")
+                yield line.lstrip("\ufeff")  # a byte-order mark, also where files were joined
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ValueError(f"{path} is not a whole gzip file ({error}); fetch it again") from error
+
+
+def read_aligned(paths: list[Path], encoding: str) -> Iterator[Pair]:
+    """Line n of one file with line n of the other. Only \\n ends a line, so they cannot slip."""
+    counts, unmatched = [0, 0], False
+    for lines in zip_longest(*(read_lines(path, encoding, "\n") for path in paths)):
+        counts = [count + (line is not None) for count, line in zip(counts, lines, strict=True)]
+        if None in lines:  # blank lines at the end of one file do no harm
+            unmatched = unmatched or any(line and line.strip() for line in lines)
+        elif counts[0] == 1 and any("\r" in line.strip() and "\n" not in line for line in lines):
+            raise ValueError(f"{paths[0]}: its lines end in a lone CR; save it with LF or CRLF")
+        else:
+            yield lines[0], lines[1]
+    if unmatched:
+        raise ValueError(
+            f"{paths[0]} has {counts[0]:,} lines but {paths[1]} has {counts[1]:,}; "
+            "line n of one must translate line n of the other"
+        )
+
+
+def read_json_lines(lines: Iterable[str], languages: Sequence[str]) -> Iterator[Pair]:
+    """Objects like {"en": ..., "es": ...}, bare or under "translation"."""
+    names: list[str] = []
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line)
+            row = row["translation"] if isinstance(row.get("translation"), dict) else row
+        except (ValueError, AttributeError, RecursionError):
+            cause = f"line {number} is not one JSON object"
+            raise ValueError(f"{cause}; JSON is read as JSON Lines, with a pair a line") from None
+        if not (names and row.keys() >= set(names)):
+            names = find_keys(list(row), languages) or []
+        if not names:
+            cause = f"line {number} has the keys {list(row)}, not {' and '.join(languages)}"
+            raise ValueError(f"{cause}; use --source and --target, or --columns")
+        a, b = ("" if row[name] is None else row[name] for name in names)
+        if not (isinstance(a, str) and isinstance(b, str)) or NOT_TEXT.search(a + b):
+            raise ValueError(f"line {number}: {' and '.join(names)} must both hold text")
+        yield a, b
