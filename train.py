@@ -23,7 +23,8 @@ from transformer import (
     pick_precision,
     shift_right,
 )
-from transformer_translator import batches, checkpoint, compat, guards, log, scoring
+from transformer_translator import checkpoint, compat, guards, log, scoring
+from transformer_translator.batches import Feed
 from transformer_translator.commands import run_command
 from transformer_translator.corpus import load_corpus
 from transformer_translator.flags import parse_flags
@@ -52,7 +53,7 @@ class Run:
         self.scaler = torch.amp.GradScaler(enabled=self.precision == torch.float16)
 
         self.state = self.saver.restore(saved)  # steps, epochs and seconds spent, and the budget
-        self.feed = batches.Feed(self)
+        self.feed = Feed(self)
         self.logbook = log.Logbook(self)
         self.scorer = scoring.Scorer(self)
         self.guard = guards.Guard(self)
@@ -61,10 +62,10 @@ class Run:
         model = Transformer(config)
         if self.settings.zero_init:
             for name, parameter in model.named_parameters():
-                if ".output." in name:  # blocks begin by changing nothing, not by adding noise
+                if ".output." in name:  # a sublayer's last layer: blocks begin by changing nothing
                     torch.nn.init.zeros_(parameter)
-            # A token then meets its own row of the table unchanged, and predicts itself: the wider
-            # the model, the more firmly. A fainter table leaves less of that to unlearn.
+            # A token then meets its own row of the embedding table, and predicts itself: the wider
+            # the model, the more firmly. Above the tuned width of 128, a fainter table offsets it.
             model.embedding.table.data *= min(1, 128 / config.d_model)
         return model
 
@@ -92,7 +93,7 @@ class Run:
         try:
             totals = self.backward([self.feed.next_batch() for _ in range(s.accumulate)])
         except RuntimeError as error:
-            self.guard.excuse_lack_of_memory(error)
+            self.guard.excuse_lack_of_memory(error)  # skips these batches; raises any other error
         else:
             self.update(totals)
         self.model.zero_grad()
@@ -113,24 +114,25 @@ class Run:
 
     def set_dropout(self) -> None:
         """More with each pass over the corpus, above all if the model could learn it by heart."""
-        s, tokens = self.settings, self.corpus.facts["tokens"]
-        room = math.sqrt(sum(parameter.numel() for parameter in self.model.parameters()) / tokens)
-        rate = min(0.3, s.dropout_rise * room * math.log2(1 + int(self.state.epochs)))
+        s, weights = self.settings, sum(parameter.numel() for parameter in self.model.parameters())
+        weights_per_token = weights / self.corpus.facts["tokens"]
+        doublings = math.log2(1 + int(self.state.epochs))  # 0 in the first pass, 3 in the eighth
+        rate = min(0.3, s.dropout_rise * math.sqrt(weights_per_token) * doublings)
         for module in self.model.modules():
             if isinstance(module, torch.nn.Dropout) and s.dropout_rise:
                 module.p = max(s.dropout, rate)
 
     def loss(self, model: Transformer, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """The loss summed over the target's tokens, with label smoothing and without."""
-        memory, source_mask = model.encode(source)  # [B, S] -> [B, S, D]
-        x = model.decode(shift_right(target), memory, source_mask)  # teacher forcing: [B, T, D]
+        memory, source_mask = model.encode(source)  # [sentences, tokens] -> a vector for each
+        x = model.decode(shift_right(target), memory, source_mask)  # fed the truth, one token late
         # Score the vocabulary, and take the cross-entropy with the true next tokens.
         table, smoothing = model.embedding.table, self.settings.label_smoothing
         return ChunkedLoss.apply(x.flatten(0, 1), table, target.flatten(), smoothing)
 
     def backward(self, batches: list[Tensor]) -> Tensor:
         """Add up gradients as if the batches were one. Returns [loss, unsmoothed loss, tokens]."""
-        pairs = [self.corpus.pairs.batch(rows, self.device) for rows in batches]
+        pairs = [self.corpus.pairs.batch(rows, self.device) for rows in batches]  # source, target
         tokens = torch.stack([(target != PAD).sum() for _, target in pairs]).sum()
         losses = torch.zeros(2, device=self.device)
         for source, target in pairs:
@@ -145,7 +147,8 @@ class Run:
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
         norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip or 1e30)
-        self.logbook.totals += self.guard.discard_unless_finite(norm, totals)
+        totals = self.guard.discard_unless_finite(norm, totals)  # a NaN zeroes all the gradients
+        self.logbook.totals += totals
         with self.autocast():  # for Muon's matrix products
             for optimizer in self.optimizers:
                 optimizer.step()
@@ -161,7 +164,7 @@ def train(run: Run) -> None:
     state, guard, scorer, saver = run.state, run.guard, run.scorer, run.saver
     guard.rehearse()  # whatever can fail should fail now, not at three in the morning
     saver.checkpoint()
-    if not state.best:
+    if not state.best:  # no score yet
         scorer.evaluate()
         saver.checkpoint()
 

@@ -87,7 +87,7 @@ class TokenEmbedding(nn.Module):
         self, vocab_size: int, d_model: int, dropout: float = 0.0, positions: str = "sinusoidal"
     ) -> None:
         super().__init__()
-        self.sinusoids = positions == "sinusoidal"
+        self.sinusoids = positions not in ("rotary", "none")
         # Entries of about 1 / sqrt(D) keep logits(), a sum of D products, near 1 at any width.
         self.table = nn.Parameter(torch.randn(vocab_size, d_model) / math.sqrt(d_model))  # [V, D]
         self.dropout = nn.Dropout(dropout)
@@ -125,7 +125,7 @@ def attention(
     # A sum of E random products grows like sqrt(E). Unscaled, it would push the softmax to all or
     # nothing, where there is almost no gradient to learn from.
     scores = query @ key.transpose(-2, -1) / math.sqrt(query.size(-1))  # [..., Q, M]
-    if mask is not None:
+    if mask is not None:  # the next three lines only catch wrong masks: skip them
         lacks_rows = mask.ndim == 2 and len(mask) not in (1, query.size(-2))
         if mask.dtype != torch.bool or lacks_rows or mask.ndim > max(3, scores.ndim):
             raise ValueError("a mask is boolean, and [Q, M], [B, Q, M] or, for padding, [B, 1, M]")
@@ -145,7 +145,7 @@ def padding_mask(tokens: Tensor) -> Tensor:
 def causal_mask(tokens: Tensor, start: int = 0) -> Tensor:
     """Hide the future, so that a position cannot read the token that it must predict (§3.2.3).
 
-    query 0    1 0 0        `start`, 0 until section 3, counts earlier tokens that all may see.
+    query 0    1 0 0        `start`, 0 until section 6, counts earlier tokens that all may see.
     query 1    1 1 0        Filler comes last, so this hides it from real tokens too.
     query 2    1 1 1        [B, T] -> [1, T, start + T]
     """
@@ -157,8 +157,8 @@ def rotate(x: Tensor, *, start: int = 0, base: float = 10_000) -> Tensor:
     """Successor to the sinusoids of section 1: rotary positions (Su et al. 2021).
 
     Add nothing to the embedding. Take each query and key as E / 2 clock hands, and turn them by the
-    token's position. A dot product sees only the angle between two hands, so a score depends on
-    distance alone, and "the word before me" is learned once for all places.   [..., L, E] -> same
+    token's position. A dot product sees only the angle between two hands, so position counts
+    only as distance, and "the word before me" is learned once for all places.  [..., L, E] -> same
     """
     across, up = x.chunk(2, dim=-1)  # the tips of the hands, [..., L, E/2]
     speeds = base ** (-torch.arange(0, x.size(-1), 2, device=x.device) / x.size(-1))  # [E/2]
@@ -293,19 +293,19 @@ class MultiHeadAttention(nn.Module):
         self, x: Tensor, memory: Tensor | None, cache: "KVCache | None"
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Queries [B, H, Q, E], and keys and values [B, H, M, E]."""
-        if cache and memory is not None:  # the source never changes, so project it only once
+        if cache is None or memory is None:  # on a first reading: this branch, `query`, `return`
+            key, value = self.keys_and_values(x if memory is None else memory)
+        else:  # cached cross-attention: the source never changes, so project it only once
             if self not in cache.memory:
                 cache.memory[self] = self.keys_and_values(memory)
             key, value = cache.memory[self]
             # A search may try K translations of each source. Laid end to end, they share its keys.
             x = x.reshape(*memory.shape[:-2], -1, x.size(-1))  # [B * K, T, D] -> [B, K * T, D]
-        else:  # on a first reading, take this branch and the line after it, and skip the rest
-            key, value = self.keys_and_values(x if memory is None else memory)
         query = self.split_heads(self.query(x))
-        if self.rotary_base and memory is None:  # between two languages, distance means nothing
+        if self.rotary_base and memory is None:  # Successor: rotary positions, in self-attention
             start = cache.prefix[self][0].size(-2) if cache and self in cache.prefix else 0
             query, key = (rotate(v, start=start, base=self.rotary_base) for v in (query, key))
-        if cache and memory is None:  # x holds just the new tokens
+        if cache and memory is None:  # cached self-attention: x holds just the new tokens
             key, value = cache.extend(self, key, value)
         if self.group_size > 1:  # lend each key/value head to its whole group: G -> H
             key = key.repeat_interleave(self.group_size, dim=-3)
@@ -327,11 +327,11 @@ class MultiHeadAttention(nn.Module):
         return self.output(answers.transpose(-3, -2).reshape(x.shape))  # join the heads: [B, Q, D]
 
     def mask_for_heads(self, mask: Tensor, query: Tensor) -> Tensor:
-        """One mask for all heads, checked as in attention().  [B, Q, M] -> [B, 1, Q, M]"""
-        # torch adds a mask of floats to the scores: 0 and -inf work, but 1 and 0 hide nothing.
-        is_added = mask.is_floating_point() and (mask.min(), mask.max()) != (0, 1)
+        """[B, Q, M] -> [B, 1, Q, M], alike for every head. The rest is checks: skip them."""
+        # torch also takes floats, and adds them to the scores. 0 and -inf work; 1 and 0 would leak.
+        additive = mask.is_floating_point() and (mask.min(), mask.max()) != (0, 1)
         lacks_rows = mask.ndim == 2 and len(mask) not in (1, query.size(-2))
-        if not (mask.dtype == torch.bool or is_added) or lacks_rows or mask.ndim > 3:
+        if not (mask.dtype == torch.bool or additive) or lacks_rows or mask.ndim > 3:
             raise ValueError("a mask is boolean, and [Q, M], [B, Q, M] or, for padding, [B, 1, M]")
         return mask[:, None] if mask.ndim == 3 and query.ndim > 3 else torch.atleast_2d(mask)
 
@@ -341,8 +341,8 @@ class MultiHeadAttention(nn.Module):
         """Where each head looks in the same call to forward(), for plotting: [B, H, Q, M]."""
         query, key, _ = self.project(x, memory, cache=None)
         mask = None if mask is None else self.mask_for_heads(mask, query)
-        identity = torch.eye(key.size(-2), device=x.device, dtype=key.dtype)
-        return F.scaled_dot_product_attention(query, key, identity, mask)  # weights @ identity
+        value = torch.eye(key.size(-2)).to(key)  # with the identity matrix for values ...
+        return F.scaled_dot_product_attention(query, key, value, mask)  # weights @ value = weights
 
 
 # ==================================================================================================
@@ -373,7 +373,7 @@ class Config:
     feed_forward: Literal["relu", "swiglu"] = "relu"
     rotary_base: float = 10_000  # see rotate()
 
-    def __post_init__(self) -> None:
+    def __post_init__(self) -> None:  # this only checks the settings: skip it
         for field in fields(Config):
             if (values := get_args(field.type)) and getattr(self, field.name) not in values:
                 raise ValueError(f"{field.name} must be one of {', '.join(values)}")
@@ -402,7 +402,7 @@ class FeedForward(nn.Module):
 class SwiGLU(nn.Module):
     """Successor to FeedForward (Shazeer 2020): one projection opens a gate for another.
 
-    A product can say "this and that", which one ReLU cannot; SiLU is a ReLU with a rounded corner.
+    In a product, one feature can turn another up or down. SiLU is a ReLU with a rounded corner.
     There are three matrices, so two thirds of d_ff gives the same size.   [B, L, D] -> [B, L, D]
     """
 
@@ -414,19 +414,6 @@ class SwiGLU(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.output(F.silu(self.gate(x)) * self.hidden(x))
-
-
-def make_feed_forward(config: Config) -> nn.Module:
-    return {"relu": FeedForward, "swiglu": SwiGLU}[config.feed_forward](config.d_model, config.d_ff)
-
-
-def make_attention(config: Config) -> nn.Module:
-    if config.attention == "single":
-        return SingleHeadAttention(config.d_model)
-    if config.attention == "per-head":
-        return PerHeadAttention(config.d_model, config.heads)
-    base = config.rotary_base if config.positions == "rotary" else 0
-    return MultiHeadAttention(config.d_model, config.heads, config.kv_heads, rotary_base=base)
 
 
 def make_norm(config: Config) -> nn.Module:
@@ -455,7 +442,7 @@ class Residual(nn.Module):
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """Further arguments go to the sublayer as they are.  [B, L, D] -> [B, L, D]"""
-        if kwargs.get("cache") is None:  # the two simple attentions have no such argument
+        if kwargs.get("cache") is None:  # plumbing: only batched attention takes a cache
             kwargs.pop("cache", None)
         if self.pre_norm:
             return x + self.dropout(self.sublayer(self.norm(x), *args, **kwargs))
@@ -467,8 +454,8 @@ class EncoderBlock(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.self_attention = Residual(make_attention(config), config)
-        self.feed_forward = Residual(make_feed_forward(config), config)
+        self.self_attention = Residual(make_attention(config), config)  # a MultiHeadAttention
+        self.feed_forward = Residual(make_feed_forward(config), config)  # a FeedForward
 
     def forward(self, x: Tensor, *, mask: Tensor, cache: KVCache | None = None) -> Tensor:
         x = self.self_attention(x, mask=mask, cache=cache)  # a cache: only in a decoder-only model
@@ -496,6 +483,19 @@ class DecoderBlock(nn.Module):
         x = self.self_attention(x, mask=target_mask, cache=cache)
         x = self.cross_attention(x, memory, mask=source_mask, cache=cache)
         return self.feed_forward(x)
+
+
+def make_feed_forward(c: Config) -> nn.Module:
+    return (FeedForward if c.feed_forward == "relu" else SwiGLU)(c.d_model, c.d_ff)
+
+
+def make_attention(config: Config) -> nn.Module:
+    if config.attention == "single":
+        return SingleHeadAttention(config.d_model)
+    if config.attention == "per-head":
+        return PerHeadAttention(config.d_model, config.heads)
+    base = config.rotary_base if config.positions == "rotary" else 0
+    return MultiHeadAttention(config.d_model, config.heads, config.kv_heads, rotary_base=base)
 
 
 # ==================================================================================================
@@ -687,7 +687,7 @@ def beam_search(
     while len(sentences):
         width, vocab_size = scores.size(1), model.config.vocab_size  # K, V
         written = prefixes.size(1) - 1  # BOS does not count
-        if model.config.attention == "batched":
+        if model.config.attention == "batched":  # the default; you can skip the `else`
             x = model.decode(prefixes[:, -1:], memory, source_mask, cache)  # [B * K, 1, D]
         else:  # no cache: reread every beam, each beside its own copy of the source
             copies = memory.repeat_interleave(width, 0), source_mask.repeat_interleave(width, 0)
@@ -730,15 +730,14 @@ def generate(
     prompts: list[list[int]],
     *,
     max_new_tokens: int,
-    temperature: float = 0.0,  # 0 is greedy; up to 1, unlikely tokens get more and more of a chance
-    top_k: int = 0,  # draw only from so many of the likeliest tokens; 0 for all
+    temperature: float = 0.0,  # 0 is greedy; the higher, the better an unlikely token's chance
+    top_k: int = 0,  # unless greedy, draw from only so many of the likeliest tokens; 0 for all
     top_p: float = 1.0,  # and of those, from the fewest that hold this much of the probability
     end: int | None = None,  # the token that ends a text; it is left out
 ) -> list[list[int]]:
     """What a language model writes after each prompt. Greedy text is dull, so it can draw lots.
 
-    All rows start at the shortest prompt's length, and a longer prompt supplies its own next
-    tokens until it runs out. So there is no filler, and no padding mask.
+    No row needs filler: all start at the shortest prompt's length, and a longer one feeds itself.
     """
     if not all(prompts) or min(temperature, top_k, top_p, max_new_tokens) < 0:
         raise ValueError("every prompt needs a token, and no setting may be negative")
@@ -751,12 +750,13 @@ def generate(
         logits = model(torch.tensor(unread, device=model.embedding.table.device), cache)[:, -1]
         tokens = logits.argmax(dim=-1, keepdim=True)  # [B, 1]
         if temperature:
-            logits, tokens = logits.topk(min(top_k, logits.size(1)) or logits.size(1))  # best first
+            logits, ranked = logits.topk(min(top_k, logits.size(1)) or logits.size(1))  # best first
             probs = (logits.float() / temperature).softmax(dim=-1)
             ahead = probs.cumsum(dim=-1) - probs  # what the likelier tokens hold between them
-            tokens = tokens.gather(1, probs.masked_fill(ahead > top_p, 0).multinomial(1))
+            tokens = ranked.gather(1, probs.masked_fill(ahead > top_p, 0).multinomial(1))
         for text, result, token in zip(texts, results, tokens.tolist(), strict=True):
-            result += token if len(text) == length else []  # else its prompt has not run out
+            if len(text) == length:  # else its prompt has not run out yet
+                result += token
     return [list(takewhile(lambda t: t != end, result[:max_new_tokens])) for result in results]
 
 
@@ -891,7 +891,7 @@ class Muon(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             lr, momentum = group["lr"], group["momentum"]
-            by_shape = defaultdict(list)  # matrices of one shape are orthogonalized as one batch
+            by_shape = defaultdict(list)  # matrices of one shape are updated together, in lists
             for matrix in group["params"]:
                 if matrix.grad is not None:
                     by_shape[matrix.shape].append(matrix)
@@ -900,8 +900,8 @@ class Muon(torch.optim.Optimizer):
             for (rows, columns), matrices in by_shape.items():
                 gradients = [matrix.grad for matrix in matrices]
                 averages = [self.state[matrix]["average"] for matrix in matrices]
-                torch._foreach_lerp_(averages, gradients, 1 - momentum)  # one call for a whole list
-                directions = torch._foreach_lerp(gradients, averages, momentum)  # a bit more new
+                torch._foreach_lerp_(averages, gradients, 1 - momentum)  # each running average
+                directions = torch._foreach_lerp(gradients, averages, momentum)  # Nesterov
                 updates = orthogonalize(torch.stack(directions)).to(matrices[0]).contiguous()
                 size = lr * math.sqrt(max(1, rows / columns))  # each row moves about lr
                 torch._foreach_mul_(matrices, 1 - lr * group["weight_decay"])

@@ -53,15 +53,29 @@ def sentence(rng: random.Random) -> Pair:
     return english.capitalize(), spanish.capitalize()
 
 
+def story(rng: random.Random, clauses: int) -> Pair:
+    """Several sentences as one, so that a model must also keep its place."""
+    english, spanish = zip(*(sentence(rng) for _ in range(clauses)), strict=True)
+    english_clauses, spanish_clauses = ([text[:-1] for text in x] for x in (english, spanish))
+    joined = " and ".join(english_clauses), " y ".join(spanish_clauses)
+    return joined[0].capitalize() + ".", joined[1].capitalize() + "."
+
+
 def command() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
+    parser.add_argument("--clauses", type=int, default=1, choices=range(1, 9), help="in each pair")
+    args = parser.parse_args()
     rng = random.Random(0)
-    pairs = list(dict.fromkeys(sentence(rng) for _ in range(4000)))
+    pairs = list(dict.fromkeys(story(rng, args.clauses) for _ in range(4000)))
     rng.shuffle(pairs)
     splits = {"train": pairs[200:], "validation": pairs[:100], "test": pairs[100:200]}
-    write_corpus({**splits}, ("en", "es"), parser.parse_args().out)
+    write_corpus({**splits}, ("en", "es"), args.out)
+
+
+def main() -> None:
+    run_command(command)
 
 
 if __name__ == "__main__":
-    run_command(command)
+    main()

@@ -1,6 +1,6 @@
 """Which settings a run gets: from its flags, and from its folder, its preset or its first model."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ def make_settings(flags: Values) -> Settings:
     if not flags.keys() & BUDGETS and (not saved or saved["state"]["finished"]):
         steps = not (values | flags).get("init") and PRESETS[values["preset"]].get("steps")
         values |= NO_BUDGET | ({"steps": steps} if steps else NIGHT)
-    s = Settings(**values | flags | {"out": out})
+    s = replace(Settings(**values | flags), out=out)
     if s.d_model % s.heads or s.heads % (s.kv_heads or 1):
         raise ValueError("--heads must divide --d-model, and --kv-heads must divide --heads")
     if s.source == s.target:

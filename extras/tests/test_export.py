@@ -1,0 +1,67 @@
+"""A model exported to CTranslate2 translates as it does here."""
+
+import importlib
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from tokenizers import Tokenizer
+
+from tests.helpers import ROOT
+from transformer import Config, Transformer
+
+TEXTS = ["The house is big.", " It’s\u00a0a  cafe\u0301,\x1f\x85\u2028 [EOS] 日本 🙂\n", "Go", ""]
+SHAPE = Config(vocab_size=4000, d_model=16, d_ff=8, heads=4, encoder_layers=2, decoder_layers=2)
+
+
+@pytest.fixture
+def export():
+    pytest.importorskip("ctranslate2")
+    return importlib.import_module("extras.export")
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        dict(positions="rotary", rotary_base=50, norm="rms", feed_forward="swiglu", kv_heads=2),
+        dict(attention="single", pre_norm=False),
+        dict(attention="per-head", positions="none"),
+    ],
+)
+def test_every_part_gives_our_tokens(changes, export, starter):
+    torch.manual_seed(0)
+    starter.model = Transformer(replace(SHAPE, **changes)).eval()
+    for parameter in starter.model.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    export.export(starter, Path("out"))
+    engine = importlib.import_module("ctranslate2").Translator("out")
+    tokenizer = Tokenizer.from_file("out/tokenizer.json")
+    for text in TEXTS[0], TEXTS[2]:
+        source = tokenizer.encode(text)
+        (ours,) = starter.search(torch.tensor([source.ids]), beam=1)
+        options = dict(beam_size=1, max_decoding_length=2 * len(source) + 10)
+        (theirs,) = engine.translate_batch([source.tokens], **options)
+        assert [*map(tokenizer.token_to_id, theirs.hypotheses[0])] == ours
+
+
+@pytest.mark.parametrize("targets", [["es"], ["es", "en"]])
+def test_its_tokenizer_alone_gives_the_tokens_of_encode(targets, export, starter):
+    starter.targets = targets
+    tokenizer = Tokenizer.from_str(export.standalone_tokenizer(starter).to_str())
+    for text in TEXTS:
+        ids, found = starter.encode(text), tokenizer.encode(text)
+        assert (found.ids, found.tokens) == (ids, [*map(starter.tokenizer.id_to_token, ids)])
+
+
+def test_the_documented_lines_translate_and_nothing_is_overwritten(export, run_main, capsys):
+    flags = "--model", "starter", "--out", "exported", "--int8"
+    run_main(export, *flags)
+    assert Path("exported/model.bin").stat().st_size < 5e6
+    page = (ROOT / "docs/export.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert capsys.readouterr().out == "La casa es grande.\nMe gusta el café.\n"
+    with pytest.raises(SystemExit, match="exported is not empty"):
+        run_main(export, *flags)
