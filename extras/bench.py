@@ -7,11 +7,13 @@
     python extras/bench.py cache                     decoding with the cache and without
     python extras/bench.py pretrained                SmolLM2 in our layers and in Hugging Face's
     python extras/bench.py command --model RUN --text FILE    translate.py's time and memory
+    python extras/bench.py export --model RUN --text FILE     the same beside its CTranslate2 export
 
 For the first three, any further flags go to train.py. Run nothing else on the machine meanwhile.
 """
 
 import argparse
+import itertools
 import json
 import os
 import platform
@@ -52,7 +54,12 @@ from transformer_translator.planning import make_settings
 from transformer_translator.settings import CHOICES
 
 PAPER_BASE = Config(vocab_size=32_000)
+BEAMS = ["1", "4"]
 BASELINE_RATES = ["1.5e-3", "3e-3", "5e-3"]
+# A child's peak memory starts at its parent's, so it gets a small parent, which prints that peak.
+LAUNCHER = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 PROMPTS = [
     "Explain why the sky is blue.",
     "Write a short poem about a lighthouse.",
@@ -264,37 +271,55 @@ def pretrained(args: argparse.Namespace, flags: list[str], scratch: Path) -> Non
     table(["", "tokens/s"], [[name, summary(values, 1)] for name, values in results.items()])
 
 
-def command(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
-    if not hasattr(os, "wait4"):
+def measure(line: list[str], text: Path | str = os.devnull) -> tuple[float, float, str]:
+    """Run Python on a file of input: seconds from start to exit, peak megabytes, and its output."""
+    if sys.platform == "win32":
         raise ValueError("this table needs macOS or Linux, to read a process's peak memory")
+    start = time.perf_counter()
+    with open(text, "rb") as stdin:
+        launch = [sys.executable, "-c", LAUNCHER, sys.executable, *line]
+        done = subprocess.run(launch, stdin=stdin, stdout=subprocess.PIPE, encoding="utf-8")
+    if done.returncode:
+        raise ValueError(f"{' '.join(line)} failed")
+    output, _, peak = done.stdout.rstrip().rpartition("\n")
+    megabytes = int(peak) / (2**20 if sys.platform == "darwin" else 2**10)
+    return time.perf_counter() - start, megabytes, output
 
-    def run(line: list[str], text: Path | str) -> tuple[float, float]:
-        """Seconds from start to exit, and peak megabytes."""
-        start = time.perf_counter()
-        with open(text, "rb") as stdin:
-            child = subprocess.Popen(
-                [sys.executable, *line], stdin=stdin, stdout=subprocess.DEVNULL
-            )
-            _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            raise ValueError(f"{' '.join(line)} failed")
-        megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-        return time.perf_counter() - start, megabytes
 
+def command(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
     (scratch / "ten").write_bytes((args.text.read_bytes().rstrip(b"\n") + b"\n") * 10)
     line = [str(ROOT / "translate.py"), "--model", args.model, "--device", args.device]
     short = {"import torch": ["-c", "import torch"], "one sentence": [*line, "The house is big."]}
-    turns = [[run(job, os.devnull) for job in short.values()] for _ in range(args.rounds)]
+    turns = [[measure(job) for job in short.values()] for _ in range(args.rounds)]
     results = dict(zip(short, zip(*turns, strict=True), strict=True))
-    results |= {
-        "the file": (run(line, args.text),),
-        "ten times that": (run(line, scratch / "ten"),),
-    }
-    rows = [  # a child's peak starts at ours, which is above that of the short jobs
-        [name, summary([s for s, _ in values], 2), "" if name in short else f"{values[0][1]:.0f}"]
+    results["the file"] = (measure(line, args.text),)
+    results["ten times that"] = (measure(line, scratch / "ten"),)
+    rows = [
+        [name, summary([seconds for seconds, *_ in values], 2), f"{values[0][1]:.0f}"]
         for name, values in results.items()
     ]
     table(["", "seconds", "peak MB"], rows)
+
+
+def export(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
+    """Whole processes on a CPU. Start-up, timed on empty input, is taken off."""
+    lines = {"ours": [str(ROOT / "translate.py"), "--model", args.model, "--raw", "--device=cpu"]}
+    for kind, more in ("fp32", []), ("int8", ["--int8"]):
+        folder = str(scratch / kind)
+        measure([str(ROOT / "extras/export.py"), "--model", args.model, "--out", folder, *more])
+        lines[f"CTranslate2, {kind}"] = [str(ROOT / "extras/run_export.py"), folder]
+    rows, outputs = [], {}
+    start_up = {
+        name: min(measure(line)[0] for _ in range(args.rounds)) for name, line in lines.items()
+    }
+    for beam, (name, line) in itertools.product(BEAMS, lines.items()):
+        turns = [measure([*line, "--beam", beam], args.text) for _ in range(args.rounds)]
+        _, megabytes, output = turns[0]
+        outputs[name] = found = output.split("\n")
+        speed = summary([len(found) / max(seconds - start_up[name], 1e-3) for seconds, *_ in turns])
+        same = sum(a == b for a, b in zip(found, outputs["ours"], strict=True))
+        rows.append([name, beam, speed, f"{megabytes:.0f}", f"{same} of {len(found)}"])
+    table(["", "beam", "sentences/s", "peak MB", "the same as ours"], rows)
 
 
 def main() -> None:
@@ -302,21 +327,22 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     commands, options = parser.add_subparsers(required=True), {}
-    for function in steps, race, departures, decode, cache, pretrained, command:
+    for function in steps, race, departures, decode, cache, pretrained, command, export:
         options[function] = commands.add_parser(function.__name__, allow_abbrev=False)
         options[function].add_argument("--device", default="auto", choices=CHOICES["device"])
         options[function].set_defaults(function=function)
-    for function in steps, decode, cache, pretrained, command:
+    for function in steps, decode, cache, pretrained, command, export:
         options[function].add_argument("--rounds", type=int, default=5, help="timings of each job")
     for function, minutes in (race, 10), (departures, 1.25):
         options[function].add_argument("--minutes", type=float, default=minutes, help="of each run")
     options[steps].add_argument("--updates", type=int, default=15, help="in each timing")
     options[cache].add_argument("--sentences", type=int, nargs="+", default=[1, 4, 16])
     options[pretrained].add_argument("--model", help="a name on the Hub, or a folder")
-    options[command].add_argument("--model", required=True)
-    options[command].add_argument("--text", type=Path, required=True, help="one sentence a line")
+    for function in command, export:
+        options[function].add_argument("--model", required=True)
+        options[function].add_argument("--text", type=Path, required=True, help="a sentence a line")
     args, flags = parser.parse_known_args()
-    if flags and args.function in (decode, cache, pretrained, command):
+    if flags and args.function in (decode, cache, pretrained, command, export):
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
     if args.function in (race, departures) and not scoring.sacrebleu:
         raise ValueError('sacrebleu is missing: pip install ".[bench]"')

@@ -101,6 +101,7 @@ def test_a_file_that_is_passed_over_is_named(capsys):
         ({"a.srt": "1\n00:00:01,000"}, "a.srt", "subtitles"),
         (aligned("train", PAIRS), "train.en", "one side of a corpus"),
         ({"a.json": '[\n  {\n    "en": "a",\n    "es": "b"\n  }\n]'}, "a.json", "JSON Lines"),
+        ({"a.jsonl": "// pairs\n" + records(["en", "es"])}, "a.jsonl", "line 1 is not one JSON"),
         ({"a.jsonl": records(["en", "fr"])}, "a.jsonl", "has the keys .*fr"),
         ({"a.jsonl": '{"en": ["a"], "es": "b"}'}, "a.jsonl", "must both hold text"),
         ({"a.tsv": lines(PAIRS, "eng\tspa\t{}\t{}")}, "a.tsv", "language codes.*--columns 3 4"),
@@ -108,7 +109,7 @@ def test_a_file_that_is_passed_over_is_named(capsys):
         (aligned("A.en-es", PAIRS) | aligned("B.en-es", PAIRS), ".", "could both be the train"),
         ({"train.de": "a", "train.fr": "b"}, ".", "for its de and fr, use --source"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_what_cannot_be_read_is_refused_with_the_way_out(files, data, message):
     write(files)

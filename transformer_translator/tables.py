@@ -135,7 +135,7 @@ def read_table(path: Path, args: Reading) -> Iterator[Pair]:
     rest = read_lines(path, args.encoding, "")
     head = list(islice(rest, 200))
     lines: Iterable[str] = chain(head, rest)
-    if JSON.match("".join(head)):
+    if JSON.match("".join(head)) or {".json", ".jsonl"} & {*path.suffixes}:
         yield from read_json_lines(lines, args.columns or [args.source, args.target])
         return
     if 2 * sum("|||" in line for line in head) > sum(bool(line.strip()) for line in head):

@@ -9,6 +9,7 @@ import pytest
 import torch
 from tokenizers import Tokenizer
 
+from extras import bench
 from tests.helpers import ROOT
 from transformer import Config, Transformer
 
@@ -65,3 +66,12 @@ def test_the_documented_lines_translate_and_nothing_is_overwritten(export, run_m
     assert capsys.readouterr().out == "La casa es grande.\nMe gusta el café.\n"
     with pytest.raises(SystemExit, match="exported is not empty"):
         run_main(export, *flags)
+
+
+def test_the_benchmark_times_the_export_beside_the_same_translations(export, run_main, monkeypatch):
+    monkeypatch.setattr(bench, "BEAMS", ["1"])
+    Path("text").write_text("The house is big.\n\nWhere is the train station?\n")
+    printed = run_main(bench, "export", "--model", "starter", "--text", "text", "--rounds", "1")
+    rows = {row[1]: row for row in (re.split(r" ?\| ?", line) for line in printed.splitlines()[2:])}
+    ours, theirs = rows["ours"], rows["CTranslate2, fp32"]
+    assert theirs[5] == "3 of 3" and int(theirs[4]) < int(ours[4])  # it has not loaded torch
