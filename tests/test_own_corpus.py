@@ -85,6 +85,12 @@ def test_a_folder_is_read_with_its_validation_split(files):
     assert read("corpus [v2]") == {"train": PAIRS, "validation": HELD}
 
 
+def test_a_short_first_row_is_a_pair_but_not_in_silence(capsys):
+    write({"a.tsv": lines([("High time", "Es hora"), *PAIRS]), "b.tsv": lines(PAIRS)})
+    assert read("a.tsv")["train"][0] == ("High time", "Es hora") and read("b.tsv")
+    assert capsys.readouterr().out.count("is read as a pair") == 1
+
+
 def test_a_file_that_is_passed_over_is_named(capsys):
     write(aligned("train", PAIRS) | {"more.tsv": lines(HELD)}, "data")
     assert read("data")["train"] == PAIRS and "Not read: more.tsv" in capsys.readouterr().out

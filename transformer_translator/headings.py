@@ -27,17 +27,16 @@ LANGUAGES = {
 }
 CODES = {name: code for code, names in LANGUAGES.items() for name in [code, *names.split()]}
 FILLER = re.compile(r"|text|sentences?|words?|phrases?")  # as in "English words/sentences"
-VARIANT = re.compile(r"(?<=[a-z]{2})([-_]([a-z]{2}|[a-z]{4}|\d{3}))+$")  # en-US, spa_Latn, es-419
+SCRIPTS = "latn|cyrl|arab|hans|hant|jpan|hang|deva|beng|taml|grek|hebr|thai|tibt|ethi|khmr|mymr"
+VARIANT = re.compile(rf"(?<=[a-z]{{2}})([-_]([a-z]{{2}}|{SCRIPTS}|419))+$")  # en-US, spa_Latn
 NAMELESS = re.compile(r"(text|sentence|phrase|col|column|lang|language)[ _]?(\d|[ab])")  # text_a
 
 
 def column_name(cell: str) -> str:
     """One name for all the ways to write a heading: "EN", "English text" and "en-US" are "en"."""
     name = plain(cell).lower().strip('"# ')
-    words = [word for word in re.split(r"[\s_()/.]+", name) if not FILLER.fullmatch(word)]
+    words = [word for word in re.split(r"[\s_()/]+", name) if not FILLER.fullmatch(word)]
     word = VARIANT.sub("", "_".join(words))
-    if name.endswith("."):  # "English." is a sentence
-        return name
     return CODES.get(word, word if re.fullmatch("[a-z]{2,3}", word) else name)
 
 

@@ -84,7 +84,7 @@ def tuning_values(flags: Values) -> Values:
             cause = f"the {name} of --init's model is {values[name]}, not {asked[name]}"
             raise ValueError(f"{cause}; leave out --{flag}, or train without --init")
     width = values["d_model"]  # the presets' rates also fall with the width
-    recipe = dict(lr=0.25 / width, muon_lr=0.5 / width, dropout=0.1, warmup=0.1, decay=0.9)
+    recipe = dict(lr=0.5 / width, muon_lr=1 / width, dropout=0.1, warmup=0.1, decay=0.9)
     if pick_device(flags.get("device", "auto")).type == "cuda":
         recipe["eval_sentences"] = 0
     return NEW_RUN | values | recipe | dict(batch_tokens=1024, accumulate=1)

@@ -124,6 +124,11 @@ def looks_like_a_header(rows: list[Row], columns: list[int], args: Reading) -> b
     return bool(is_named) or any(not first[c].isdigit() for c in numbered)  # "id" above 1, 2, 3
 
 
+def is_terse(cell: str) -> bool:
+    """Like a heading, and unlike a sentence."""
+    return len(cell.split()) <= 3 and cell.strip()[-1:].isalnum()
+
+
 def joins_rows(cells: list[str], separator: str) -> bool:
     """Whether a row of several lines would also be several whole rows, but for its quotes."""
     lines = [line for line in re.split("[\r\n]", separator.join(cells)) if line]
@@ -161,6 +166,9 @@ def read_table(path: Path, args: Reading) -> Iterator[Pair]:
     sample = [
         cells[c] for n, cells in samples[separator] if n >= start for c in columns if c < len(cells)
     ]
+    terse = [*map(is_terse, sample)]
+    if not is_header and terse[:2] == [True, True] and 2 * sum(terse[2:]) < len(terse[2:]):
+        print(f"Line {start} of {path} is read as a pair. If {first} is a header, remove it.")
     all_quoted = len(sample) > 2 and all(QUOTED.fullmatch(cell) for cell in sample)
 
     def text(cell: str) -> str:
