@@ -87,7 +87,7 @@ class TokenEmbedding(nn.Module):
         self, vocab_size: int, d_model: int, dropout: float = 0.0, positions: str = "sinusoidal"
     ) -> None:
         super().__init__()
-        self.sinusoids = positions not in ("rotary", "none")
+        self.sinusoids = positions not in ("rotary", "none")  # True, as in the paper, by default
         # Entries of about 1 / sqrt(D) keep logits(), a sum of D products, near 1 at any width.
         self.table = nn.Parameter(torch.randn(vocab_size, d_model) / math.sqrt(d_model))  # [V, D]
         self.dropout = nn.Dropout(dropout)
@@ -98,8 +98,8 @@ class TokenEmbedding(nn.Module):
         # The factor brings the entries up to about 1, or the positions would drown them out.
         x = F.embedding(tokens, self.table) * math.sqrt(d_model)
         if self.sinusoids:
-            positions = torch.arange(start, start + tokens.size(1), device=tokens.device)
-            x = x + sinusoidal_positions(positions, d_model).to(x.dtype)
+            places = torch.arange(start, start + tokens.size(1), device=tokens.device)
+            x = x + sinusoidal_positions(places, d_model).to(x.dtype)
         return self.dropout(x)
 
     def logits(self, x: Tensor) -> Tensor:
@@ -293,15 +293,16 @@ class MultiHeadAttention(nn.Module):
         self, x: Tensor, memory: Tensor | None, cache: "KVCache | None"
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Queries [B, H, Q, E], and keys and values [B, H, M, E]."""
-        if cache is None or memory is None:  # on a first reading: this branch, `query`, `return`
+        if cache is None or memory is None:
             key, value = self.keys_and_values(x if memory is None else memory)
-        else:  # cached cross-attention: the source never changes, so project it only once
+        else:  # cached cross-attention (for section 6): the source never changes, so project once
             if self not in cache.memory:
                 cache.memory[self] = self.keys_and_values(memory)
             key, value = cache.memory[self]
             # A search may try K translations of each source. Laid end to end, they share its keys.
             x = x.reshape(*memory.shape[:-2], -1, x.size(-1))  # [B * K, T, D] -> [B, K * T, D]
         query = self.split_heads(self.query(x))
+        # That is all that the paper needs. On a first reading, go on to forward().
         if self.rotary_base and memory is None:  # Successor: rotary positions, in self-attention
             start = cache.prefix[self][0].size(-2) if cache and self in cache.prefix else 0
             query, key = (rotate(v, start=start, base=self.rotary_base) for v in (query, key))
@@ -327,7 +328,7 @@ class MultiHeadAttention(nn.Module):
         return self.output(answers.transpose(-3, -2).reshape(x.shape))  # join the heads: [B, Q, D]
 
     def mask_for_heads(self, mask: Tensor, query: Tensor) -> Tensor:
-        """[B, Q, M] -> [B, 1, Q, M], alike for every head. The rest is checks: skip them."""
+        """Give every head the same mask: [B, Q, M] -> [B, 1, Q, M]. Skip the body: it is checks."""
         # torch also takes floats, and adds them to the scores. 0 and -inf work; 1 and 0 would leak.
         additive = mask.is_floating_point() and (mask.min(), mask.max()) != (0, 1)
         lacks_rows = mask.ndim == 2 and len(mask) not in (1, query.size(-2))
@@ -338,7 +339,7 @@ class MultiHeadAttention(nn.Module):
     def weights(
         self, x: Tensor, memory: Tensor | None = None, *, mask: Tensor | None = None
     ) -> Tensor:
-        """Where each head looks in the same call to forward(), for plotting: [B, H, Q, M]."""
+        """Only for plots, so skip it: where each head looks in forward(), as [B, H, Q, M]."""
         query, key, _ = self.project(x, memory, cache=None)
         mask = None if mask is None else self.mask_for_heads(mask, query)
         value = torch.eye(key.size(-2)).to(key)  # with the identity matrix for values ...
@@ -366,14 +367,14 @@ class Config:
     decoder_layers: int = 6  # blocks in the decoder
     pre_norm: bool = True  # where the layer norms stand: before each sublayer, or after it
     dropout: float = 0.1  # share of activations zeroed in training, against learning by heart
-    # Parts to swap, to see what they are for. The defaults are the paper's.
+    # Skip the rest of this class at first: parts to swap later. The defaults are the paper's.
     attention: Literal["single", "per-head", "batched"] = "batched"
     positions: Literal["sinusoidal", "rotary", "none"] = "sinusoidal"
     norm: Literal["layer", "rms"] = "layer"
     feed_forward: Literal["relu", "swiglu"] = "relu"
     rotary_base: float = 10_000  # see rotate()
 
-    def __post_init__(self) -> None:  # this only checks the settings: skip it
+    def __post_init__(self) -> None:
         for field in fields(Config):
             if (values := get_args(field.type)) and getattr(self, field.name) not in values:
                 raise ValueError(f"{field.name} must be one of {', '.join(values)}")
@@ -416,12 +417,24 @@ class SwiGLU(nn.Module):
         return self.output(F.silu(self.gate(x)) * self.hidden(x))
 
 
-def make_norm(config: Config) -> nn.Module:
-    """Layer norm gives each token's vector mean 0 and variance 1, then a learned scale and shift.
+def make_feed_forward(c: Config) -> nn.Module:
+    return (FeedForward if c.feed_forward == "relu" else SwiGLU)(c.d_model, c.d_ff)
 
-    Successor: RMSNorm (Zhang and Sennrich 2019) only divides by the root of the mean square, and
-    scales. It is the steady size that helps; the mean and the shift are not missed.
-    """
+
+def make_attention(config: Config) -> nn.Module:
+    """MultiHeadAttention, unless you ask for one of the two simpler kinds."""
+    if config.attention == "single":
+        return SingleHeadAttention(config.d_model)
+    if config.attention == "per-head":
+        return PerHeadAttention(config.d_model, config.heads)
+    base = config.rotary_base if config.positions == "rotary" else 0
+    return MultiHeadAttention(config.d_model, config.heads, config.kv_heads, rotary_base=base)
+
+
+def make_norm(config: Config) -> nn.Module:
+    """Layer norm gives a token's vector mean 0 and variance 1, then a learned scale and shift."""
+    # Successor: RMSNorm (Zhang and Sennrich 2019) only divides by the root of the mean square, and
+    # scales. It is the steady size that helps; the mean and the shift are not missed.
     kind = nn.LayerNorm if config.norm == "layer" else nn.RMSNorm
     return kind(config.d_model, eps=1e-5)
 
@@ -454,8 +467,8 @@ class EncoderBlock(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.self_attention = Residual(make_attention(config), config)  # a MultiHeadAttention
-        self.feed_forward = Residual(make_feed_forward(config), config)  # a FeedForward
+        self.self_attention = Residual(make_attention(config), config)
+        self.feed_forward = Residual(make_feed_forward(config), config)
 
     def forward(self, x: Tensor, *, mask: Tensor, cache: KVCache | None = None) -> Tensor:
         x = self.self_attention(x, mask=mask, cache=cache)  # a cache: only in a decoder-only model
@@ -483,19 +496,6 @@ class DecoderBlock(nn.Module):
         x = self.self_attention(x, mask=target_mask, cache=cache)
         x = self.cross_attention(x, memory, mask=source_mask, cache=cache)
         return self.feed_forward(x)
-
-
-def make_feed_forward(c: Config) -> nn.Module:
-    return (FeedForward if c.feed_forward == "relu" else SwiGLU)(c.d_model, c.d_ff)
-
-
-def make_attention(config: Config) -> nn.Module:
-    if config.attention == "single":
-        return SingleHeadAttention(config.d_model)
-    if config.attention == "per-head":
-        return PerHeadAttention(config.d_model, config.heads)
-    base = config.rotary_base if config.positions == "rotary" else 0
-    return MultiHeadAttention(config.d_model, config.heads, config.kv_heads, rotary_base=base)
 
 
 # ==================================================================================================
@@ -735,9 +735,9 @@ def generate(
     top_p: float = 1.0,  # and of those, from the fewest that hold this much of the probability
     end: int | None = None,  # the token that ends a text; it is left out
 ) -> list[list[int]]:
-    """What a language model writes after each prompt. Greedy text is dull, so it can draw lots.
+    """Continue each prompt, greedily or by drawing lots. A translator does not need this: skip it.
 
-    No row needs filler: all start at the shortest prompt's length, and a longer one feeds itself.
+    No row needs filler: all start at the shortest prompt's end, and a longer one ignores its pick.
     """
     if not all(prompts) or min(temperature, top_k, top_p, max_new_tokens) < 0:
         raise ValueError("every prompt needs a token, and no setting may be negative")
@@ -891,7 +891,7 @@ class Muon(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             lr, momentum = group["lr"], group["momentum"]
-            by_shape = defaultdict(list)  # matrices of one shape are updated together, in lists
+            by_shape = defaultdict(list)  # a _foreach_ call below treats a whole list at once
             for matrix in group["params"]:
                 if matrix.grad is not None:
                     by_shape[matrix.shape].append(matrix)
@@ -901,7 +901,7 @@ class Muon(torch.optim.Optimizer):
                 gradients = [matrix.grad for matrix in matrices]
                 averages = [self.state[matrix]["average"] for matrix in matrices]
                 torch._foreach_lerp_(averages, gradients, 1 - momentum)  # each running average
-                directions = torch._foreach_lerp(gradients, averages, momentum)  # Nesterov
+                directions = torch._foreach_lerp(gradients, averages, momentum)  # a little more new
                 updates = orthogonalize(torch.stack(directions)).to(matrices[0]).contiguous()
                 size = lr * math.sqrt(max(1, rows / columns))  # each row moves about lr
                 torch._foreach_mul_(matrices, 1 - lr * group["weight_decay"])
