@@ -122,13 +122,14 @@ def attention(
     mask: Tensor | None = None,  # broadcasts to [..., Q, M]
 ) -> tuple[Tensor, Tensor]:
     """Scaled dot-product attention (§3.2.1, eq. 1): the answers, and the weights behind them."""
+    if mask is not None:  # this block only catches wrong masks: skip it
+        lacks_rows = mask.ndim == 2 and len(mask) not in (1, query.size(-2))
+        if mask.dtype != torch.bool or lacks_rows or mask.ndim > max(3, query.ndim, key.ndim):
+            raise ValueError("a mask is boolean, and [Q, M], [B, Q, M] or, for padding, [B, 1, M]")
     # A sum of E random products grows like sqrt(E). Unscaled, it would push the softmax to all or
     # nothing, where there is almost no gradient to learn from.
     scores = query @ key.transpose(-2, -1) / math.sqrt(query.size(-1))  # [..., Q, M]
-    if mask is not None:  # the next three lines only catch wrong masks: skip them
-        lacks_rows = mask.ndim == 2 and len(mask) not in (1, query.size(-2))
-        if mask.dtype != torch.bool or lacks_rows or mask.ndim > max(3, scores.ndim):
-            raise ValueError("a mask is boolean, and [Q, M], [B, Q, M] or, for padding, [B, 1, M]")
+    if mask is not None:
         scores = scores.masked_fill(~mask, -math.inf)  # exp(-inf) = 0: no weight at all
     weights = scores.softmax(dim=-1)  # each query's weights add up to 1
     return weights @ value, weights  # [..., Q, E], [..., Q, M]
@@ -137,7 +138,7 @@ def attention(
 def padding_mask(tokens: Tensor) -> Tensor:
     """Hide the filler from every query.  [B, S] -> [B, 1, S]
 
-    Keep the 1 in a mask of your own: if B happens to equal Q, [B, S] silently passes for [Q, M].
+    The 1 stands for all queries. Keep it: if B equals Q, a [B, S] mask silently passes for [Q, M].
     """
     return (tokens != PAD)[:, None, :]
 
@@ -293,16 +294,17 @@ class MultiHeadAttention(nn.Module):
         self, x: Tensor, memory: Tensor | None, cache: "KVCache | None"
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Queries [B, H, Q, E], and keys and values [B, H, M, E]."""
-        if cache is None or memory is None:
-            key, value = self.keys_and_values(x if memory is None else memory)
-        else:  # cached cross-attention (for section 6): the source never changes, so project once
-            if self not in cache.memory:
-                cache.memory[self] = self.keys_and_values(memory)
-            key, value = cache.memory[self]
-            # A search may try K translations of each source. Laid end to end, they share its keys.
-            x = x.reshape(*memory.shape[:-2], -1, x.size(-1))  # [B * K, T, D] -> [B, K * T, D]
         query = self.split_heads(self.query(x))
-        # That is all that the paper needs. On a first reading, go on to forward().
+        if cache and memory is not None and self in cache.memory:  # the source never changes
+            key, value = cache.memory[self]
+        else:
+            key, value = self.keys_and_values(x if memory is None else memory)
+        # That is all that the paper needs. Go on to forward(), and come back here in section 6.
+        if cache and memory is not None:  # cached cross-attention
+            cache.memory[self] = key, value
+            # A search may try K translations of each source. Laid end to end, they share its keys.
+            query = query.transpose(-3, -2).reshape(*memory.shape[:-2], -1, x.size(-1))
+            query = self.split_heads(query)  # [B * K, H, T, E] has become [B, H, K * T, E]
         if self.rotary_base and memory is None:  # Successor: rotary positions, in self-attention
             start = cache.prefix[self][0].size(-2) if cache and self in cache.prefix else 0
             query, key = (rotate(v, start=start, base=self.rotary_base) for v in (query, key))
@@ -417,20 +419,6 @@ class SwiGLU(nn.Module):
         return self.output(F.silu(self.gate(x)) * self.hidden(x))
 
 
-def make_feed_forward(c: Config) -> nn.Module:
-    return (FeedForward if c.feed_forward == "relu" else SwiGLU)(c.d_model, c.d_ff)
-
-
-def make_attention(config: Config) -> nn.Module:
-    """MultiHeadAttention, unless you ask for one of the two simpler kinds."""
-    if config.attention == "single":
-        return SingleHeadAttention(config.d_model)
-    if config.attention == "per-head":
-        return PerHeadAttention(config.d_model, config.heads)
-    base = config.rotary_base if config.positions == "rotary" else 0
-    return MultiHeadAttention(config.d_model, config.heads, config.kv_heads, rotary_base=base)
-
-
 def make_norm(config: Config) -> nn.Module:
     """Layer norm gives a token's vector mean 0 and variance 1, then a learned scale and shift."""
     # Successor: RMSNorm (Zhang and Sennrich 2019) only divides by the root of the mean square, and
@@ -455,11 +443,24 @@ class Residual(nn.Module):
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """Further arguments go to the sublayer as they are.  [B, L, D] -> [B, L, D]"""
-        if kwargs.get("cache") is None:  # plumbing: only batched attention takes a cache
+        if kwargs.get("cache") is None:  # skip these two lines: the simple heads take no cache
             kwargs.pop("cache", None)
         if self.pre_norm:
             return x + self.dropout(self.sublayer(self.norm(x), *args, **kwargs))
         return self.norm(x + self.dropout(self.sublayer(x, *args, **kwargs)))
+
+
+def make_attention(config: Config) -> nn.Module:  # by default a MultiHeadAttention: skip the body
+    if config.attention == "single":
+        return SingleHeadAttention(config.d_model)
+    if config.attention == "per-head":
+        return PerHeadAttention(config.d_model, config.heads)
+    base = config.rotary_base if config.positions == "rotary" else 0
+    return MultiHeadAttention(config.d_model, config.heads, config.kv_heads, rotary_base=base)
+
+
+def make_feed_forward(c: Config) -> nn.Module:  # by default a FeedForward
+    return (FeedForward if c.feed_forward == "relu" else SwiGLU)(c.d_model, c.d_ff)
 
 
 class EncoderBlock(nn.Module):
@@ -594,8 +595,7 @@ class DecoderOnlyTransformer(nn.Module):
 def length_limits(source: Tensor) -> Tensor:
     """The most tokens that each translation may have, in case EOS never comes.  [B, S] -> [B]
 
-    The paper allows the source's length plus 50 (§6.1), too much for a one-word source.
-    We allow twice its length plus 10.
+    The paper's limit, the source's length plus 50 (§6.1), is too much for a one-word source.
     """
     if EOS in (PAD, BOS):  # a search never writes those two, so it could not end
         raise ValueError("EOS needs an id of its own, other than PAD's and BOS's")

@@ -138,7 +138,8 @@ def export(translator: Translator, out: Path, *, int8: bool = False) -> None:
     if out.exists() and any(out.iterdir()):
         raise ValueError(f"{out} is not empty; remove it, or use another --out")
     vocabulary = translator.tokenizer.get_vocab()
-    spec = make_spec(translator.model.requires_grad_(False), sorted(vocabulary, key=vocabulary.get))
+    tokens = sorted(vocabulary, key=vocabulary.__getitem__)
+    spec = make_spec(translator.model.requires_grad_(False), tokens)
     spec.validate()
     spec.optimize(quantization="int8" if int8 else None)
     out.mkdir(parents=True, exist_ok=True)
