@@ -76,6 +76,7 @@ def attention_figure(
     weights = weights if heads else weights.mean(dim=1, keepdim=True)
 
     grid, cell = (len(layers), weights.size(1)), 0.28 if heads else 0.4  # inches
+    cell = 0.22 if max(len(rows), len(columns)) > 20 else cell  # a line of text and a little more
     size = grid[1] * (cell * len(columns) + 0.2) + 2.2, grid[0] * (cell * len(rows) + 0.4) + 1.3
     figure = Figure((max(size[0], 4.8), max(size[1], 3)), dpi=110, layout="compressed")
     panels = figure.subplots(*grid, squeeze=False, sharex=True, sharey=True)
