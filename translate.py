@@ -11,7 +11,7 @@ import sys
 from functools import partial
 
 from transformer_translator import compat
-from transformer_translator.commands import run_command
+from transformer_translator.commands import advise, run_command
 from transformer_translator.model_file import newest_model
 from transformer_translator.pasted_text import read_lines
 from transformer_translator.translator import BEAM, Translator
@@ -33,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("text", nargs="*", help="what to translate (default: standard input)")
-    parser.add_argument("--model", help="a model.pt or run (default: the newest, or the starter)")
+    parser.add_argument("--model", help="a model.pt, a run, or starter (default: the newest run)")
     parser.add_argument("--to", metavar="LANGUAGE", help="for a model of both directions")
     parser.add_argument("--beam", type=int, default=BEAM, help=f"1 is greedy (default: {BEAM})")
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "mps", "cuda"])
@@ -47,11 +47,15 @@ def command() -> None:
     translator = Translator.load(args.model or newest_model(), args.device, half=args.half)
     translator.translate([], to=args.to, beam=args.beam)  # a wrong flag should not wait for input
     translate = partial(translate_sentences, translator=translator, to=args.to, beam=args.beam)
+    advise(args.text)
+    answered = 0
     for lines in [args.text] if args.text else read_lines(sys.stdin.buffer):
-        # The model knows only single sentences, and a line may be a paragraph.
-        done = translate(lines) if args.raw else translator.by_sentence(lines, args.to, translate)
-        for line in done:
-            print(line, flush=True)
+        if args.raw:
+            done = translate(lines)
+        else:  # the model knows only tidy single sentences, and a line may be a paragraph
+            done = translator.by_sentence(lines, args.to, translate, first_line=answered + 1)
+        print("".join(f"{line}\n" for line in done), end="", flush=True)
+        answered += len(lines)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Text as people paste it, and translate.py as a command, with the starter model."""
 
+import json
 import os
 import random
 import shutil
@@ -13,6 +14,7 @@ from tests.helpers import start
 from transformer import beam_search
 from transformer_translator.model_file import FORMAT, STARTER, newest_model
 from transformer_translator.pasted_text import read_lines, writing_habits
+from transformer_translator.stand_ins import disguise, take_apart
 
 ENGLISH, SPANISH = "The house is big.", "La casa es grande."
 
@@ -35,13 +37,30 @@ def echo(starter):
             "<Dr. Ray paid 3.50 today.> <So did I.> <Yes.>",
         ),
         ("J. Smith is in the U.S. now, e.g. here.", "<J. Smith is in the U.S. now, e.g. here.>"),
-        ('"Go!" he said. "Now." Wait... no.', '<"Go!" he said.> <"Now."> <Wait... no.>'),
-        ("你好。再见。", "<你好。><再见。>"),
+        ('"Go!" he said. "Now." Wait... no.', '<"Go!" he said.> "<Now.>" <Wait... no.>'),
         ("  - One.\r\n2. Two.\t3", "  - <One.>\r\n2. <Two.>\t3"),
-        ("See https://a.example/b?c=1. Fine 👍🏽", "<See.> https://a.example/b?c=1. <Fine.> 👍🏽"),
+        ("See https://a.example/b?c=1. Fine 👍🏽", "<See https://a.example/b?c=1.> <Fine.> 👍🏽"),
         ("DID I SEE TOM? SO IT IS.", "<Did I see Tom?> <So it is.>"),
         ("It’s a cafe\u0301.", "<It's a café.>"),
         ("the house", "<The house.>"),
+        (
+            "a) One\n- [x] Two\n(iv) Three\n## Four",
+            "a) <One.>\n- [x] <Two.>\n(iv) <Three.>\n## <Four.>",
+        ),
+        (
+            "<p>One.</p><p><i>Two.</i> **Three**.</p>",
+            "<p><One.></p><p><i><Two.></i> **<Three.>**.</p>",
+        ),
+        ("(One. Two.) „Three.“ ‘Four.’", "(<One.> <Two.>) „<Three.>“ ‘<Four.>’"),
+        ("I like it 😍 See you", "<I like it.> 😍 <See you.>"),
+        ("\x1b[1;31mThe o\ufb03ce is o\xadpe\u200bn.\x1b[0m", "<The office is open.>"),
+        ("How To See Tom in the Big Car", "<How to see Tom in the big car.>"),
+        ("I told Will Long.", "<I told Will Long.>"),
+        ("what time is it", "<What time is it?>"),
+        ("can you come", "<Can you come?>"),
+        ("dónde está el tren", "<¿Dónde está el tren?>"),
+        ("when the sun is up", "<When the sun is up.>"),
+        ("do the dishes", "<Do the dishes.>"),
     ],
 )
 def test_what_the_model_is_given(text, expected, echo):
@@ -55,13 +74,27 @@ def test_what_is_not_language_passes_through(echo):
 
 def test_nothing_is_dropped_and_no_part_is_past_the_models_length(echo):
     rng, echo.max_length = random.Random(0), 12
-    bits = [*"ab .,!?\n\"'…。-5é🙂\u0301\u2028", " the ", "Dr. ", "www.a.b", "x" * 30, "日本語"]
+    bits = [
+        *"ab .,!?\n\"'…。-5é🙂(){}*<>`\u0301\u2028",
+        " the ",
+        "Dr. ",
+        "www.a.b",
+        "x" * 30,
+        "日本語",
+    ]
     texts = ["".join(rng.choices(bits, k=rng.randrange(60))) for _ in range(300)]
     for text in [*texts, "a" * 10_000, "a, " * 3000]:
         parts = list(echo.split(text, echo.habits["en"]))
         assert "".join(part for part, _ in parts) == text
-        assert all(len(echo.encode(part)) <= 12 for part, is_language in parts if is_language)
+        shown = [disguise(take_apart(part, {"LATIN"}))[0] for part, is_said in parts if is_said]
+        sources = [echo.encode(echo.conform(part, echo.habits["en"])) for part in shown]
+        assert max(map(len, sources), default=0) <= 12
     assert len(echo.translate(texts)) == 300
+
+
+def test_a_model_for_another_script_is_given_its_sentences(echo):
+    echo.scripts = {"CJK"}
+    assert echo.translate(["你好。再见。"]) == ["<你好。><再见。>"]
 
 
 def test_a_long_sentence_is_cut_after_a_clause(echo):
@@ -141,6 +174,29 @@ def test_a_terminal_is_answered_at_once_and_a_closed_pipe_is_no_traceback():
         child.kill()
 
 
+def test_a_pipe_is_answered_as_soon_as_nothing_more_is_waiting():
+    reading, writing = os.pipe()
+    with open(reading, "rb") as stream, open(writing, "wb", buffering=0) as other_program:
+        batches = read_lines(stream)
+        other_program.write(b"one\ntwo\nthr")
+        assert next(batches) == ["one", "two"]
+        other_program.write(b"ee\n")
+        assert next(batches) == ["three"]
+
+
+@pytest.mark.parametrize(
+    "arguments, advice",
+    [(["notes.txt"], "< before"), (["how", "are"], "quotation marks"), (["It is.", "No."], None)],
+)
+def test_a_likely_slip_gets_a_line_of_advice(arguments, advice, monkeypatch, capsys):
+    Path("notes.txt").touch()
+    monkeypatch.setattr("sys.argv", ["translate.py", "--model", "starter", *arguments])
+    translate.command()
+    out, err = capsys.readouterr()
+    assert len(out.splitlines()) == len(arguments)
+    assert advice in err and err.count("\n") == 1 if advice else not err
+
+
 def test_a_pipe_is_read_in_bounded_batches():
     Path("in").write_bytes(b"a few words\n" * 50_000)
     with open("in", "rb") as stream:
@@ -167,6 +223,24 @@ def test_the_newest_run_is_the_default_but_never_the_smoke_run(capsys):
         os.utime(shutil.copy(STARTER, Path("runs", name)), (1e9 - age, 1e9 - age))
     assert newest_model() == Path("runs/new/model.pt")
     assert "new" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "scores, said",
+    [
+        (dict(bleu=0.2, validation_loss=4), "runs/trial has learnt too little"),
+        (dict(validation_loss=7), "runs/trial has learnt too little"),
+        (dict(bleu=21.34, validation_loss=7), "BLEU 21.3); for the starter, add --model starter"),
+        (dict(validation_loss=3), "Using runs/trial"),
+    ],
+)
+def test_a_run_that_has_learnt_nothing_is_passed_over(scores, said, capsys):
+    Path("runs/trial").mkdir(parents=True)
+    Path("runs/trial/model.pt").touch()
+    row = json.dumps({"kind": "validation", **scores})
+    Path("runs/trial/log.jsonl").write_text(f"{row}\n{row[:-3]}")
+    assert (newest_model() == STARTER) == ("too little" in said)
+    assert said in capsys.readouterr().err.replace(os.sep, "/")
 
 
 class Trap:

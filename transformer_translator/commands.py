@@ -23,3 +23,14 @@ def run_command(command: Callable[[], None]) -> None:
         sys.exit(130)
     except (ValueError, OSError) as error:
         sys.exit(f"error: {error}")
+
+
+def advise(texts: list[str]) -> None:
+    """translate.py's arguments are texts. Say so where something else seems to be meant."""
+    if files := [text for text in texts if os.path.isfile(text)]:
+        advice = f"this translates the name; for the file's text, put < before {files[0]!r}"
+    elif len(texts) > 1 and not any(" " in text for text in texts):
+        advice = "each argument is translated alone; put a sentence in quotation marks"
+    else:
+        return
+    print(f"note: {advice}", file=sys.stderr)

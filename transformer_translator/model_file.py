@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import os
 import sys
 import time
@@ -14,6 +15,7 @@ import torch
 FORMAT = 2  # of model.pt and resume.pt
 MODEL_FACTS = "source", "targets", "max_length", "habits"  # saved as they are: see Translator
 STARTER = Path(__file__).parents[1] / "starter" / "model.pt"
+LEAST_BLEU, MOST_LOSS = 2, 4.5  # of a run that has learnt something; loss, if it has no BLEU
 
 
 def save(contents: dict[str, Any], path: Path) -> None:
@@ -78,9 +80,29 @@ def load_resume(folder: Path) -> dict[str, Any]:
     return saved
 
 
+def best_scores(run: Path) -> tuple[float | None, float | None]:
+    """The highest BLEU and the lowest loss on validation, if the run's log has them."""
+    rows = []
+    with contextlib.suppress(OSError, ValueError), open(run / "log.jsonl", "rb") as log:
+        for line in log:  # a trainer may be in the middle of writing the last one
+            rows += [json.loads(line)] if b'"validation"' in line else []
+    bleus, losses = (
+        [row[key] for row in rows if key in row] for key in ("bleu", "validation_loss")
+    )
+    return max(bleus, default=None), min(losses, default=None)
+
+
 def newest_model() -> Path:
-    models = [path for path in Path("runs").glob("*/model.pt") if path.parent.name != "smoke"]
-    path = max(models, key=os.path.getmtime, default=STARTER)
-    starter = "the starter model, for short everyday sentences; python train.py trains a better one"
-    print(f"Using {path if models else starter}", file=sys.stderr)
-    return path
+    """The newest run under runs/ that has learnt something, or else the starter."""
+    note = ""
+    for path in sorted(Path("runs").glob("*/model.pt"), key=os.path.getmtime, reverse=True):
+        if path.parent.name == "smoke":
+            continue
+        bleu, loss = best_scores(path.parent)
+        if bleu >= LEAST_BLEU if bleu is not None else (loss or 0) < MOST_LOSS:
+            score = "" if bleu is None else f" (validation BLEU {bleu:.1f})"
+            print(f"Using {path}{score}; for the starter, add --model starter", file=sys.stderr)
+            return path
+        note = note or f" ({path.parent} has learnt too little so far)"
+    print(f"Using the starter model{note}; python train.py trains your own", file=sys.stderr)
+    return STARTER

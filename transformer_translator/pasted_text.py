@@ -1,10 +1,14 @@
 """Between text as people write it and the tidy single sentences that a model was trained on."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+from tokenizers import Tokenizer
+
+from .stand_ins import EMOJI
 from .vocabulary import plain
 
 MAX_LINE = 100_000  # characters
@@ -21,12 +25,39 @@ NOT_ABBREVIATED = "".join(rf"(?<!\b{word}\.)" for word in [*ABBREVIATIONS, INITI
 SEPARATORS = re.compile(
     rf"""( (?<=[.!?]) (?<!\.\.) (?<!\.[a-z]\.) {NOT_ABBREVIATED} \s+   # a stop; not "e.g." or "Dr."
     | (?: (?<=[.!?]["'”»)]) | (?<=\.\.\.) | (?<=…) ) \s+ (?-i:(?![\sa-z]))  # "Go." He went.
-    | (?<=[。！？।]) (?![」』”]) | [\t\n\v\f\r\x85\u2028\u2029]+ | ^\ *[-*•>\#]+\s  # also bullets
-    | \b(?:https?://|www\.) \S*[\w/] | (?<![\w.+-]) [\w.+-]+@[\w.-]*\w  # web and mail addresses
-    | (?: [\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff] [\ufe0f\u200d]* )+ )  # emoji""",
+    | (?<=[.!?]) (?:</\w+>|[*_“\]]){{1,5}} \s+ (?-i:(?![\sa-z]))              # **Go.** He went.
+    | (?<=[{EMOJI}\ufe0f]) \s+ (?-i:(?=[A-Z¿¡]))                             # an emoji for a stop
+    | (?<=[。！？।]) (?![」』”]) | [\t\n\v\f\r\x85\u2028\u2029|]+
+    | </?(?:p|div|br|li|[ou]l|h[1-6]|t[dhr])\b [^<>]{{0,300}} >
+    | ^\ * (?: (?:[-*+•>\#]+|\(?(?:\d+|[a-z]|[ivx]+)\)|(?-i:[a-z])\.|\[[ x]\]) \ +)+ )  # lists""",
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
 LOOP = re.compile(r"\b([^\W\d]+(?:\W+\w+){0,3}?)(?:\W+\1\b){2,}", re.IGNORECASE)  # "no, no, no"
+INVISIBLE = re.compile(  # colour codes, soft hyphens, zero-width marks. Some scripts need joiners.
+    r"\x1b\[[\d;?]*[A-Za-z]|[\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
+    r"|(?<![^\x00-\u036f])[\u200c\u200d]+"
+)
+# How questions begin, in English and in Spanish.
+VERB = "(?:am|is|are|was|were|does|did|can|could|will|would|should|shall|has)(?:n't)?"
+SUBJECT = "(?:i|you|he|she|it|we|they|there|this|that|the|my|your|any\\w+)"
+ENGLISH_QUESTION = re.compile(
+    rf"""(?: (?:what|which|whose|how) (?:\ (?!{SUBJECT}\b|to\b|an?\b)\w+){{0,2}}
+         | where|when|why|who ) (?: 's | \ (?:{VERB}|do|don't|have) )\b
+    | {VERB}\ {SUBJECT}\b | (?:do|don't|have)\ (?:i|you|we|they)\b""",
+    re.VERBOSE | re.IGNORECASE,
+)
+SPANISH_QUESTION = re.compile(
+    r"(?:(?:a|de|con|en|por|para) )?(?:dónde|cuándo|cómo|quién|cuál|cuánt)"
+    r"|(?:a|de|con|en|por|para) qué|qué (?:\w+ )?(?:es|son|está\w?|ha\w+|te|tal|quiere\w?)\b",
+    re.IGNORECASE,
+)
+SMALL_WORDS = "a an and as at but by for from in of on or the to with de del el en la las los y"
+
+
+def visible(text: str) -> str:
+    """The text as it looks: no hidden characters, and ligatures as their letters."""
+    text = INVISIBLE.sub("", text)
+    return re.sub("[\ufb00-\ufb06]", lambda joined: unicodedata.normalize("NFKC", joined[0]), text)
 
 
 def writing_habits(sentences: list[str]) -> dict[str, Any]:
@@ -48,29 +79,55 @@ def conform(sentence: str, *, spellings: dict[str, str], capital: bool, stop: st
         sentence = re.sub(r"\w+", lambda word: spellings.get(word[0], word[0]), sentence.lower())
     if capital:
         sentence = re.sub(r"\w", lambda letter: letter[0].upper(), sentence, count=1)
-    return sentence + stop if sentence[-1].isalnum() else sentence
+    if not sentence[-1].isalnum():
+        return sentence
+    if stop == "." and SPANISH_QUESTION.match(sentence):
+        return f"¿{sentence}?"
+    return sentence + ("?" if stop == "." and ENGLISH_QUESTION.match(sentence) else stop)
+
+
+def without_title_case(sentence: str, tokenizer: Tokenizer, spellings: dict[str, str]) -> str:
+    """In A Heading Like This, put in lower case the words that the tokenizer knows better so."""
+    words = re.findall(r"(?<![\w'’])[^\W\d]+", sentence)
+    large = [word for word in words[1:] if word not in SMALL_WORDS.split()]
+    if not large or sentence.isupper() or not all(word[0].isupper() for word in large):
+        return sentence
+
+    def usual(word: re.Match[str]) -> str:
+        lower = spellings.get(word[0].lower(), word[0].lower())
+        is_better = len(tokenizer.encode(lower).ids) < len(tokenizer.encode(word[0]).ids)
+        is_common = lower in SMALL_WORDS.split() or len(tokenizer.encode(lower).ids) == 1
+        return lower if word[0].istitle() and (is_common or is_better) else word[0]
+
+    return re.sub(r"(?<=[ -])[^\W\d]+", usual, sentence)
 
 
 def tidy(translation: str, original: str) -> str:
     """Take out what the original did not have: a final stop, or words that go round in circles."""
     if plain(original)[-1].isalnum():
         translation = translation.rstrip(".。। ") or original  # "the" alone may get only a stop
+    names = {word.lower(): word for word in re.findall(r"(?<= )[A-Z][a-z]{3,}\b", original)}
+    translation = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), translation)  # copied
     return translation if LOOP.search(original) else LOOP.sub(r"\1", translation)
 
 
 def read_lines(stream: BinaryIO) -> Iterator[list[str]]:
-    """Lines in batches of bounded size; from a terminal, one by one. Only \\n ends a line."""
-    batch: list[str] = []
-    size = 0
-    for number, data in enumerate(iter(lambda: stream.readline(4 * MAX_LINE + 8), b""), 1):
-        line = data.decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
-        if len(line) > MAX_LINE or re.search("[\udc80-\udcff\0]", line):
-            yield batch  # the lines before it still get their answers
-            fault = f"has over {MAX_LINE:,} characters" if len(line) > MAX_LINE else "is not UTF-8"
-            raise ValueError(f"line {number} {fault}; save the text as UTF-8, a paragraph a line")
-        batch.append(line)
-        size += len(data)
-        if stream.isatty() or size > 100_000:
+    """The lines that are waiting, up to 100 kB at a time. Only \\n ends a line."""
+    read = getattr(stream, "read1", stream.read)  # read1 takes what is there, and waits for no more
+    rest, number, more = b"", 0, b"?"
+    while more:
+        more = read(100_000)
+        *rows, rest = (rest + more).split(b"\n")
+        if rest and (not more or len(rest) > 4 * MAX_LINE + 8):  # the last, or far too long
+            rows, rest = [*rows, rest], b""
+        batch: list[str] = []
+        for row in rows:
+            line, number = row.decode("utf-8-sig", "surrogateescape").rstrip("\r"), number + 1
+            if (is_long := len(line) > MAX_LINE) or re.search("[\udc80-\udcff\0]", line):
+                yield from [batch] if batch else []  # the lines before it still get answers
+                fault = f"has over {MAX_LINE:,} characters" if is_long else "is not UTF-8"
+                way_out = "save the text as UTF-8, a paragraph a line"
+                raise ValueError(f"line {number} {fault}; {way_out}")
+            batch.append(line)
+        if batch:
             yield batch
-            batch, size = [], 0
-    yield batch

@@ -1,9 +1,11 @@
 """A trained model with its tokenizer: text in, text out."""
 
+import itertools
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
@@ -21,10 +23,16 @@ from transformer import (
 )
 
 from .model_file import MODEL_FACTS, load_model
-from .pasted_text import MAX_LINE, SEPARATORS, Habits, conform, tidy
+from .pasted_text import MAX_LINE, SEPARATORS, Habits, conform, tidy, visible, without_title_case
+from .stand_ins import ATTEMPTS, disguise, has_words, known_scripts, peel, restore, take_apart
 from .vocabulary import TAGS, load_tokenizer, plain
 
 BEAM = 4
+Translate = Callable[[list[str]], list[str]]
+
+
+def complain(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)
 
 
 @dataclass
@@ -108,13 +116,25 @@ class Translator:
         return [self.decode(ids) for ids in self.search_in_batches(sources, beam)]
 
     def translate(
-        self, texts: Sequence[str], *, to: str | None = None, beam: int = BEAM
+        self,
+        texts: Sequence[str],
+        *,
+        to: str | None = None,
+        beam: int = BEAM,
+        warn: Callable[[str], None] = complain,
     ) -> list[str]:
         """Translate text as people write it: words, sentences or paragraphs."""
-        return self.by_sentence(texts, to, partial(self.translate_sentences, to=to, beam=beam))
+        translate = partial(self.translate_sentences, to=to, beam=beam)
+        return self.by_sentence(texts, to, translate, warn=warn)
 
     def by_sentence(
-        self, texts: Sequence[str], to: str | None, translate: Callable[[list[str]], list[str]]
+        self,
+        texts: Sequence[str],
+        to: str | None,
+        translate: Translate,
+        *,
+        warn: Callable[[str], None] = complain,
+        first_line: int = 1,
     ) -> list[str]:
         """Cut texts into sentences, have them all translated at once, and put them back."""
         if isinstance(texts, str):
@@ -122,39 +142,68 @@ class Translator:
         if any(len(text) > MAX_LINE for text in texts):
             raise ValueError(f"a text has over {MAX_LINE:,} characters; split it into paragraphs")
         habits = self.habits[self.reads(to)]
-        split = [list(self.split(text, habits)) for text in texts]
-        pieces = [piece for parts in split for piece, is_language in parts if is_language]
-        outputs = translate([conform(piece, **habits) for piece in pieces])
-        translations = map(tidy, outputs, pieces)
-        results = []
-        for parts in split:
-            done = [next(translations) if is_language else piece for piece, is_language in parts]
-            results.append("".join(done))
+        split = [list(self.split(visible(text), habits)) for text in texts]
+        sentences = [piece for pieces in split for piece, is_language in pieces if is_language]
+        translations, results = iter(self.with_stand_ins(sentences, habits, translate)), []
+        for line, pieces in enumerate(split, first_line):
+            done = [next(translations) if is_language else (p, []) for p, is_language in pieces]
+            results.append("".join(text for text, _ in done))
+            if lost := [thing for _, missing in done for thing in missing]:
+                warn(f"line {line}: the translation lost or repeated {'  '.join(lost)}")
+            parts = (part for piece, _ in pieces for part in take_apart(piece, self.scripts))
+            if any(part.kind == "foreign" for part in parts):
+                warn(f"line {line}: text in a script that this model never saw is copied")
         return results
+
+    def with_stand_ins(
+        self, sentences: list[str], habits: Habits, translate: Translate
+    ) -> list[tuple[str, list[str]]]:
+        """Each sentence's translation, and what it lacks after the best of a few attempts."""
+        parts = [take_apart(sentence, self.scripts) for sentence in sentences]
+        best: dict[int, tuple[str, list[str]]] = {}
+        for attempt in range(ATTEMPTS):
+            waiting = [i for i in range(len(parts)) if i not in best or best[i][1]]
+            drafts = [disguise(parts[i], attempt) for i in waiting]
+            outputs = translate([self.conform(shown, habits) for shown, _ in drafts])
+            for i, (shown, kept), output in zip(waiting, drafts, outputs, strict=True):
+                found = restore(tidy(output, shown), kept)
+                best[i] = min(found, best.get(i, found), key=lambda result: len(result[1]))
+        return list(best.values())
+
+    @cached_property
+    def scripts(self) -> set[str]:
+        return known_scripts(self.tokenizer)
+
+    def conform(self, sentence: str, habits: Habits) -> str:
+        return conform(without_title_case(sentence, self.tokenizer, habits["spellings"]), **habits)
 
     def split(self, text: str, habits: Habits) -> Iterator[tuple[str, bool]]:
         """Cut text into pieces that add up to it, and say for each whether it is language."""
         for index, piece in enumerate(SEPARATORS.split(text)):  # every other one is a separator
-            if index % 2 or not any(map(str.isalpha, piece)):
-                yield piece, False
-            else:
-                start, end = len(piece) - len(piece.lstrip(" \xa0,.;:")), len(piece.rstrip())
-                yield piece[:start], False
-                yield from self.halve(piece[start:end], habits)
-                yield piece[end:], False
+            yield from [(piece, False)] if index % 2 else self.halve(piece, habits)
 
     def halve(self, sentence: str, habits: Habits) -> Iterator[tuple[str, bool]]:
         """Cut a sentence that is too long near its middle: after a clause, else after a word."""
-        is_language = any(map(str.isalpha, sentence))
-        length = len(self.encode(conform(sentence, **habits))) if is_language else 0
+        if not has_words(parts := take_apart(sentence, self.scripts)):
+            yield sentence, False
+            return
+        before, core, after = peel(parts)
+        if core != sentence:
+            yield from [(before, False), *self.halve(core, habits), (after, False)]
+            return
+        length = len(self.encode(self.conform(disguise(parts)[0], habits)))
         if length <= self.max_length or len(sentence) < 4:
-            yield sentence, is_language
+            yield sentence, True
             return
         middle, quarter = len(sentence) // 2, len(sentence) // 4
         for gap in r"(?<=[,;:])\s|(?<=[，、])", r"\s", "":
             if cuts := list(re.compile(gap).finditer(sentence, quarter, 3 * quarter)):
                 break
-        cut = min(cuts, key=lambda cut: abs(cut.start() - middle))
-        yield from self.halve(sentence[: cut.start()], habits)
-        yield cut.group(), False
-        yield from self.halve(sentence[cut.end() :], habits)
+        start, end = min(cuts, key=lambda cut: abs(cut.start() - middle)).span()
+        edges = itertools.pairwise(itertools.accumulate([0, *(len(part.text) for part in parts)]))
+        for part, (left, right) in zip(parts, edges, strict=True):
+            if part.kind != "text" and left < start < right:  # beside an address, not through it
+                start = end = left or right
+        yield from self.halve(sentence[:start], habits)
+        yield sentence[start:end], False
+        yield from self.halve(sentence[end:], habits)

@@ -1,0 +1,68 @@
+"""Nothing lost: what must not change comes through, or a warning names it."""
+
+import io
+import re
+
+import pytest
+
+import translate
+
+THINGS = """7710482 $3.25 2,480,100 -12 555-0188 03/11/2031 6:05 45% XK42 a.example/red-gate %d
+    %(n)s https://a.example/B_(c)?d=1 li.wu@a.example {name} {{user.id}} ${HOME} 👩🏽‍🚀 ⏳
+    `ls` Привет""".split()
+
+
+def with_model(translator, write):
+    translator.translate_sentences = lambda sentences, **_: [write(s) for s in sentences]
+    return translator
+
+
+@pytest.mark.parametrize("thing", THINGS)
+def test_a_thing_survives_a_model_that_copies_only_two_digits(thing, starter):
+    seen = []
+
+    def write(sentence):
+        seen.append(sentence)
+        return " ".join(re.findall(r"(?<!\S)(?:[A-Za-z]+|\d\d)(?!\S)", sentence)).upper()
+
+    (result,) = with_model(starter, write).translate([f"Send {thing} to me now."], warn=len)
+    assert result == f"SEND {thing} TO ME"
+    assert re.fullmatch(r"Send \d\d to me now\.", seen[-1])  # one whole sentence
+
+
+def test_things_follow_their_stand_ins_and_marks_keep_their_order(starter):
+    with_model(starter, lambda s: re.sub(r'Give (\d+) to (\d+) "now"', r"\2 gets \1 «ya»", s))
+    text = "Give {a} to {b} [now](https://a.example) or on the 23rd."
+    assert starter.translate([text]) == ["{b} gets {a} [ya](https://a.example) or on the 23rd."]
+
+
+def test_what_is_still_lost_is_named_with_its_line(starter, monkeypatch, capsys):
+    def forgetful(sentences, **_):
+        return [re.sub(r' [$\d.]+|(?<=\w)"', "", sentence) for sentence in sentences]
+
+    monkeypatch.setattr(translate, "translate_sentences", forgetful)
+    text = "Fine.\n" + "\n" * 150_000 + "Pay $3.25 now.\nIt is **very** big.\nΚαλημέρα.\n"
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    monkeypatch.setattr("sys.argv", ["translate.py", "--model", "starter"])
+    translate.command()
+    out, err = capsys.readouterr()
+    assert out.splitlines()[-3:] == ["Pay now.", "It is very big.", "Καλημέρα."]
+    assert err.splitlines() == [
+        "warning: line 150002: the translation lost or repeated $3.25",
+        "warning: line 150003: the translation lost or repeated **  **",
+        "warning: line 150004: text in a script that this model never saw is copied",
+    ]
+
+
+def test_a_long_sentence_is_not_cut_through_a_thing(starter):
+    starter.max_length, code = 10, "`a, b, c, d, e, f, g, h, i, j, k, l, m, n, o`"
+    text = f"The old dog sees the red house and {code} and the cat sees the old table"
+    assert code in with_model(starter, str.upper).translate([text])[0]
+
+
+def test_the_real_model_keeps_them_and_raw_turns_it_off(run_main):
+    text = "The code is 7710482093."
+    assert "7710482093" in run_main(translate, "--model", "starter", text)
+    address = "Write to zq_xv.k7@wq-x.example today."
+    assert address.split()[2] in run_main(translate, "--model", "starter", address)
+    assert address.split()[2] not in run_main(translate, "--model", "starter", "--raw", address)
