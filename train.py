@@ -120,7 +120,7 @@ class Run:
         rate = min(0.3, s.dropout_rise * math.sqrt(weights_per_token) * doublings)
         for module in self.model.modules():
             if isinstance(module, torch.nn.Dropout) and s.dropout_rise:
-                module.p = max(s.dropout, rate)
+                module.p = max(s.dropout, rate if rate > 0.03 else 0)  # less is not worth its time
 
     def loss(self, model: Transformer, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """The loss summed over the target's tokens, with label smoothing and without."""

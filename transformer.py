@@ -122,7 +122,7 @@ def attention(
     mask: Tensor | None = None,  # broadcasts to [..., Q, M]
 ) -> tuple[Tensor, Tensor]:
     """Scaled dot-product attention (§3.2.1, eq. 1): the answers, and the weights behind them."""
-    if mask is not None:  # this block only catches wrong masks: skip it
+    if mask is not None:  # these four lines only catch wrong masks: skip them
         lacks_rows = mask.ndim == 2 and len(mask) not in (1, query.size(-2))
         if mask.dtype != torch.bool or lacks_rows or mask.ndim > max(3, query.ndim, key.ndim):
             raise ValueError("a mask is boolean, and [Q, M], [B, Q, M] or, for padding, [B, 1, M]")
@@ -138,7 +138,7 @@ def attention(
 def padding_mask(tokens: Tensor) -> Tensor:
     """Hide the filler from every query.  [B, S] -> [B, 1, S]
 
-    The 1 stands for all queries. Keep it: if B equals Q, a [B, S] mask silently passes for [Q, M].
+    The 1 stands for all queries. Without it, if B equals Q, sentence i's mask lands on query i.
     """
     return (tokens != PAD)[:, None, :]
 
@@ -295,11 +295,11 @@ class MultiHeadAttention(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Queries [B, H, Q, E], and keys and values [B, H, M, E]."""
         query = self.split_heads(self.query(x))
-        if cache and memory is not None and self in cache.memory:  # the source never changes
-            key, value = cache.memory[self]
-        else:
+        if not cache or memory is None or self not in cache.memory:  # always, until section 6
             key, value = self.keys_and_values(x if memory is None else memory)
-        # That is all that the paper needs. Go on to forward(), and come back here in section 6.
+        else:  # the source never changes, so its keys and values are made only once
+            key, value = cache.memory[self]
+        # On a first reading, go on to forward(). The rest is for section 6, and for successors.
         if cache and memory is not None:  # cached cross-attention
             cache.memory[self] = key, value
             # A search may try K translations of each source. Laid end to end, they share its keys.
@@ -468,8 +468,8 @@ class EncoderBlock(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.self_attention = Residual(make_attention(config), config)
-        self.feed_forward = Residual(make_feed_forward(config), config)
+        self.self_attention = Residual(make_attention(config), config)  # a MultiHeadAttention
+        self.feed_forward = Residual(make_feed_forward(config), config)  # a FeedForward
 
     def forward(self, x: Tensor, *, mask: Tensor, cache: KVCache | None = None) -> Tensor:
         x = self.self_attention(x, mask=mask, cache=cache)  # a cache: only in a decoder-only model

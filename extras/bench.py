@@ -68,7 +68,9 @@ PROMPTS = [
     "What is 17 plus 25? Show your steps.",
 ]
 DEPARTURES = {  # flags that undo each one
-    "Adam for all weights": "--optimizer adam --lr 3e-3",
+    "another seed": "--seed 1",  # undoes nothing: it shows how much of a difference is luck
+    "Adam for all weights": "--optimizer adam --lr 3e-3 --no-zero-init",  # zeros stall Adam
+    "sinusoidal positions": "--positions sinusoidal",
     "Noam schedule": "--noam-warmup 100 --lr 9e-3",  # Muon's rate peaks as high as in ours
     "updates of 6,000 tokens": "--accumulate 4",
     "norm after each sublayer": "--no-pre-norm",
@@ -333,7 +335,7 @@ def main() -> None:
         options[function].set_defaults(function=function)
     for function in steps, decode, cache, pretrained, command, export:
         options[function].add_argument("--rounds", type=int, default=5, help="timings of each job")
-    for function, minutes in (race, 10), (departures, 1.25):
+    for function, minutes in (race, 10), (departures, 1.5):
         options[function].add_argument("--minutes", type=float, default=minutes, help="of each run")
     options[steps].add_argument("--updates", type=int, default=15, help="in each timing")
     options[cache].add_argument("--sentences", type=int, nargs="+", default=[1, 4, 16])
