@@ -274,9 +274,9 @@ def test_a_wrong_model_or_language_gets_a_clear_message(run_main):
 def test_16_bits_are_used_only_when_asked_for(flags, used, run_main, monkeypatch):
     search, seen = beam_search, []
 
-    def spy(model, source, beam):
+    def spy(model, source, **options):
         seen.append(model.embedding.table.dtype)
-        return search(model, source, beam=beam)
+        return search(model, source, **options)
 
     monkeypatch.setattr("transformer_translator.translator.beam_search", spy)
     monkeypatch.setattr(

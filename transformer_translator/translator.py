@@ -28,6 +28,7 @@ from .stand_ins import ATTEMPTS, disguise, has_words, known_scripts, peel, resto
 from .vocabulary import TAGS, load_tokenizer, plain
 
 BEAM = 4
+ALPHA = 1.0  # of the length penalty; at the paper's 0.6, our small models' sentences fall short
 Translate = Callable[[list[str]], list[str]]
 
 
@@ -87,7 +88,7 @@ class Translator:
     def search(self, source: torch.Tensor, beam: int) -> list[list[int]]:
         if beam == 1:
             return greedy_search(self.model, source)
-        return beam_search(self.model, source, beam=beam)
+        return beam_search(self.model, source, beam=beam, alpha=ALPHA)
 
     def search_in_batches(self, sources: list[list[int]], beam: int) -> list[list[int]]:
         """search() for any number of encoded sentences. A blank one gets no tokens."""
