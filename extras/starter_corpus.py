@@ -1,0 +1,136 @@
+"""Mix the starter model's corpus. starter/README.md describes the two folders.
+
+    python extras/starter_corpus.py TATOEBA OPEN corpus --rounds 3
+
+Each round is a new draw from the sources, in which some names, numbers and rare words are swapped
+for others on both sides. What a model has never seen it can only get right by copying, so this
+teaches it to copy, also the numbers and quotation marks that translate.py uses as stand-ins.
+"""
+
+import argparse
+import gzip
+import random
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from extras.vary_names import invent
+from transformer_translator.commands import run_command
+
+Pair = tuple[str, str]
+SHARES = {"books": 0.3, "python_docs": 0.2, "europarl": 0.5}  # in a round; they are narrow or dated
+WORD = re.compile(r"\d+|[^\W\d_]+")
+
+
+def read_table(path: Path) -> list[Pair]:
+    data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    rows = (line.split("\t") for line in data.decode().rstrip("\n").split("\n"))
+    return [(en, re.sub(r"^\([A-Z]{2}\) ", "", es)) for en, es in rows]  # Europarl's "(FR) "
+
+
+def read_aligned(stem: Path) -> list[Pair]:
+    sides = (stem.with_suffix(end).read_text(encoding="utf-8") for end in (".en", ".es"))
+    english, spanish = (side.rstrip("\n").split("\n") for side in sides)
+    return list(zip(english, spanish, strict=True))
+
+
+class Swapper:
+    def __init__(self, pairs: list[Pair], entries: list[Pair], rng: random.Random) -> None:
+        self.counts = Counter(WORD.findall(" ".join(map(" ".join, pairs)).lower()))
+        self.words = [word for word in self.counts if len(word) > 3 and word.isalpha()]
+        self.meanings, self.rng = dict(reversed(entries)), rng  # a word's first entry wins
+
+    def vary(self, pair: Pair) -> Pair:
+        """Perhaps change words that stand once on each side, as they are or as translated."""
+        english, spanish = (Counter(WORD.findall(side)) for side in pair)
+        changes: tuple[dict[str, str], dict[str, str]] = {}, {}
+        for word, count in english.items():
+            partner = word if word in spanish else self.meanings.get(word, "")
+            if count == spanish[partner] == 1 and (len(word) > 2 or word.isdigit()):
+                changes[0][word], changes[1][partner] = self.swap(word, partner)
+        return replace_words(pair[0], changes[0]), replace_words(pair[1], changes[1])
+
+    def swap(self, word: str, partner: str) -> Pair:
+        rng, luck = self.rng, self.rng.random()
+        is_name = word == partner and word.istitle()
+        if word.isdigit():  # but a 1 decides the grammar
+            if luck > 0.3 or word == "1" or word.startswith("0"):
+                return word, partner
+            new = str(rng.randrange(max(2, 10 ** (len(word) - 1)), 10 ** len(word)))
+        elif luck < 0.01:
+            return f'"{word}"', f'"{partner}"'
+        elif is_name and luck < 0.07:
+            new = str(rng.randrange(22, 100))
+        elif is_name and luck < (0.5 if word in ("Tom", "Mary") else 0.15):  # Tatoeba's everyone
+            new = invent(self.words, rng)
+        elif word == partner and self.counts[word] < 30 and luck < 0.3:
+            new = invent(self.words, rng).lower()
+        else:
+            return word, partner
+        return new, new
+
+
+def replace_words(text: str, changes: dict[str, str]) -> str:
+    return WORD.sub(lambda word: changes.get(word[0], word[0]), text)
+
+
+def as_sentences(entries: list[Pair], seen: Counter[str]) -> list[Pair]:
+    """Dictionary entries, written as translate.py hands over a lone word: "flight" as "Flight."
+
+    Only a word's first sense is kept, and only if its words occur in some sentence too.
+    """
+
+    def sentence(text: str) -> str:
+        return text[0].upper() + text[1:] + "." * text[-1].isalnum()
+
+    return [
+        (sentence(en), sentence(es))
+        for en, es in dict(reversed(entries)).items()
+        if all(seen[word] for word in WORD.findall(en.lower()))
+    ]
+
+
+def mix(tatoeba: Path, others: Path, rounds: int, seed: int) -> dict[str, list[Pair]]:
+    rng = random.Random(seed)
+    sources = {"tatoeba": read_aligned(tatoeba / "train")}
+    for path in sorted(others.glob("train/*.tsv.gz")):
+        sources[path.name.removesuffix(".tsv.gz")] = read_table(path)
+    entries = [pair for name in [*sources] if name[:4] == "lex_" for pair in sources.pop(name)]
+    swapper = Swapper([pair for pairs in sources.values() for pair in pairs], entries, rng)
+    sources["dictionary"] = as_sentences(entries, swapper.counts)
+
+    validation = read_aligned(tatoeba / "validation"), read_table(others / "validation.tsv")
+    tests = read_aligned(tatoeba / "test"), read_table(others / "test.tsv")
+    held_out = {side.lower() for pairs in validation + tests for pair in pairs for side in pair}
+    train = [
+        swapper.vary(pair)
+        for name, pairs in sources.items()
+        for pair in pairs * rounds
+        if rng.random() < SHARES.get(name, 1) and held_out.isdisjoint(map(str.lower, pair))
+    ]
+    rng.shuffle(train)
+    return {"train": train, "validation": [pair for pairs in validation for pair in pairs[::4]]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("tatoeba", type=Path, help="holds train.en, train.es, validation.*, test.*")
+    parser.add_argument("open", type=Path, help="holds train/*.tsv.gz, validation.tsv, test.tsv")
+    parser.add_argument("out", type=Path, help="a new folder")
+    parser.add_argument("--rounds", type=int, default=1, help="draws from the sources")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    splits = mix(args.tatoeba, args.open, args.rounds, args.seed)
+    args.out.mkdir(parents=True)
+    for split, pairs in splits.items():
+        for language, lines in zip(("en", "es"), zip(*pairs, strict=True), strict=True):
+            (args.out / f"{split}.{language}").write_bytes("\n".join([*lines, ""]).encode())
+        print(f"{split}: {len(pairs):,} pairs")
+
+
+if __name__ == "__main__":
+    run_command(main)

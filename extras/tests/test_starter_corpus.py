@@ -1,0 +1,43 @@
+import gzip
+import re
+from pathlib import Path
+
+import pytest
+
+from extras import starter_corpus
+
+
+@pytest.fixture
+def mixed(run_main):
+    files = {
+        "a/train.en": "Tom has 25 dogs.\nHello.\n",
+        "a/train.es": "Tom tiene 25 perros.\nHola.\n",
+        "a/validation.en": "Yes.\n",
+        "a/validation.es": "Sí.\n",
+        "a/test.en": "Hi.\n",
+        "a/test.es": "HOLA.\n",
+        "b/validation.tsv": "No.\tNo.\n",
+        "b/test.tsv": "Go.\tVe.\n",
+        "b/train/europarl.tsv.gz": "Thanks.\t(FR) Gracias.\n",
+        "b/train/lex_a.tsv.gz": "dogs\tperros\ndogs\tcanes\nyak\tyac\n",
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(gzip.compress(text.encode()) if "gz" in name else text.encode())
+    run_main(starter_corpus, "a", "b", "out", "--rounds", "400")
+    return starter_corpus.read_aligned(Path("out/train"))
+
+
+def test_swaps_are_alike_on_both_sides(mixed):
+    pairs = {pair for pair in mixed if " " in pair[0]}
+    for english, spanish in pairs:
+        assert english.replace(" has ", " tiene ").replace("dogs", "perros") == spanish
+    for kind in r"^Tom has 25", r"^(?!Tom)[A-Z]", r"^\d\d has", r"has (?!25)\d\d ", '"dogs"':
+        assert any(re.search(kind, english) for english, _ in pairs), kind
+
+
+def test_sources_are_sampled_and_tidied_and_no_held_out_side_gets_in(mixed):
+    short = [tuple(side.replace('"', "") for side in pair) for pair in mixed if " " not in pair[0]]
+    assert set(short) == {("Thanks.", "Gracias."), ("Dogs.", "Perros.")}
+    assert short.count(("Dogs.", "Perros.")) == 400
+    assert 150 < short.count(("Thanks.", "Gracias.")) < 250
