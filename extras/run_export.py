@@ -9,7 +9,7 @@ import sys
 from itertools import groupby
 
 sys.modules["torch"] = None  # type: ignore[assignment]  # ctranslate2 would import it if it could
-from ctranslate2 import Translator
+from ctranslate2 import AsyncTranslationResult, Translator
 from tokenizers import Tokenizer
 
 
@@ -18,19 +18,21 @@ def main() -> None:
     parser.add_argument("folder")
     parser.add_argument("--beam", type=int, default=4, help="1 is greedy (default: 4)")
     args = parser.parse_args()
-    translator = Translator(args.folder, intra_threads=os.cpu_count() or 1)
+    # A batch for each core. Sharing one small int8 product among cores can be many times slower.
+    translator = Translator(args.folder, inter_threads=os.cpu_count() or 1, intra_threads=1)
     tokenizer = Tokenizer.from_file(f"{args.folder}/tokenizer.json")
     lines = [line.decode("utf-8-sig") for line in sys.stdin.buffer]
     sources = {n: tokenizer.encode(line).tokens for n, line in enumerate(lines) if line.strip()}
-    outputs = [""] * len(lines)
+    outputs, promised = [""] * len(lines), dict[int, AsyncTranslationResult]()
     # Sentences of one length go together, since the limit on length holds for a whole batch.
     by_length = sorted(sources, key=lambda n: len(sources[n]))
     for length, group in groupby(by_length, key=lambda n: len(sources[n])):
         rows = list(group)
         options = dict(beam_size=args.beam, max_decoding_length=2 * length + 10, max_batch_size=128)
-        results = translator.translate_batch([sources[n] for n in rows], **options)
-        for n, result in zip(rows, results, strict=True):
-            outputs[n] = " ".join(tokenizer.decoder.decode(result.hypotheses[0]).split())
+        batch = translator.translate_batch([sources[n] for n in rows], asynchronous=True, **options)
+        promised |= dict(zip(rows, batch, strict=True))
+    for n, promise in promised.items():
+        outputs[n] = " ".join(tokenizer.decoder.decode(promise.result().hypotheses[0]).split())
     sys.stdout.buffer.writelines(f"{output}\n".encode() for output in outputs)
 
 

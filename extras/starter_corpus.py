@@ -26,8 +26,8 @@ WORD = re.compile(r"\d+|[^\W\d_]+")
 
 def read_table(path: Path) -> list[Pair]:
     data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    rows = (line.split("\t") for line in data.decode().rstrip("\n").split("\n"))
-    return [(en, re.sub(r"^\([A-Z]{2}\) ", "", es)) for en, es in rows]  # Europarl's "(FR) "
+    text = re.sub(r"(?<![^\t\n])\([A-Z]{2}\) ", "", data.decode())  # Europarl's "(FR) "
+    return [(en, es) for en, es in (line.split("\t") for line in text.rstrip("\n").split("\n"))]
 
 
 def read_aligned(stem: Path) -> list[Pair]:

@@ -18,7 +18,7 @@ def mixed(run_main):
         "a/test.es": "HOLA.\n",
         "b/validation.tsv": "No.\tNo.\n",
         "b/test.tsv": "Go.\tVe.\n",
-        "b/train/europarl.tsv.gz": "Thanks.\t(FR) Gracias.\n",
+        "b/train/europarl.tsv.gz": "(FR) Thanks.\t(FR) Gracias.\n",
         "b/train/lex_a.tsv.gz": "dogs\tperros\ndogs\tcanes\nyak\tyac\n",
     }
     for name, text in files.items():
