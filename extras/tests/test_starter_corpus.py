@@ -31,7 +31,7 @@ def mixed(run_main):
 def test_swaps_are_alike_on_both_sides(mixed):
     pairs = {pair for pair in mixed if " " in pair[0]}
     for english, spanish in pairs:
-        assert english.replace(" has ", " tiene ").replace("dogs", "perros") == spanish
+        assert re.sub(r"\bdogs", "perros", english.replace(" has ", " tiene ")) == spanish
     for kind in r"^Tom has 25", r"^(?!Tom)[A-Z]", r"^\d\d has", r"has (?!25)\d\d ", '"dogs"':
         assert any(re.search(kind, english) for english, _ in pairs), kind
 
