@@ -13,8 +13,12 @@ def test_the_readmes_snippets_run_and_print_what_they_say(capsys):
         assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*  # (.*)", snippet)
 
 
-def test_every_link_leads_to_a_file():
+def test_every_link_leads_to_a_file_and_its_heading():
     for page in PAGES:
-        for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8")):
+        for link, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+            path = page.parent / link if link else page
             is_optional = "extras/" in link and not (ROOT / "extras").exists()
-            assert is_optional or (page.parent / link).exists(), f"{page.name} links to {link}"
+            assert is_optional or path.exists(), f"{page.name} links to {link}"
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8").lower())
+                assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]

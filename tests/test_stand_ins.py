@@ -9,7 +9,7 @@ import translate
 
 THINGS = """7710482 $3.25 2,480,100 -12 555-0188 03/11/2031 6:05 45% XK42 a.example/red-gate %d
     %(n)s https://a.example/B_(c)?d=1 li.wu@a.example {name} {{user.id}} ${HOME} 👩🏽‍🚀 ⏳
-    `ls` Привет""".split()
+    `ls` Привет 21℃ 40㎡ №7""".split()
 
 
 def with_model(translator, write):

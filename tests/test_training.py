@@ -124,7 +124,13 @@ def test_a_step_reads_no_number_from_the_device():
 def test_a_run_goes_on_when_its_corpus_has_only_moved(fit):
     fit("--steps", "2")
     shutil.copytree(ROOT / "starter/toy", "moved")
-    assert "Resuming" in fit("--steps", "4", "--data", "moved")
+    assert "Resuming run at step 2, on moved;" in fit("--steps", "4", "--data", "moved")
+
+
+def test_a_preset_that_a_stored_run_cannot_take_is_named(fit):
+    fit("--steps", "1")
+    with pytest.raises(ValueError, match="leave --preset out"):
+        train.Run(train.make_settings({"out": "run", "preset": "tiny"}))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from .guards import NOT_FINITE
 from .log import say
 from .model_file import FORMAT, load_model, load_resume, save
 from .run import AnyRun
-from .settings import FIXED, Settings
+from .settings import FIXED, PRESETS, Settings
 from .state import State
 
 SAVE_EVERY = 240  # seconds
@@ -45,7 +45,8 @@ class Saver:
         for name in filter(changes.get, FIXED):
             old, new = (value if value != "" else "none" for value in changes[name])
             cause = f"{self.folder} holds a run whose {name} is {old}, not {new}"
-            raise ValueError(f"{cause}; leave that flag out, or give this run another --out")
+            flag = "--preset" if "preset" in changes and name in PRESETS[s.preset] else "that flag"
+            raise ValueError(f"{cause}; leave {flag} out, or give this run another --out")
         unsaid = ["out", "device"] + ["data"] * (saved["format"] == 1)  # which has no whole path
         self.changes = [f"{k} from {a} to {b}" for k, (a, b) in changes.items() if k not in unsaid]
         return saved

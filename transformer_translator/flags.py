@@ -10,7 +10,7 @@ ABOUT = "Train a translator on parallel text. The same command again resumes, as
 EXAMPLES = """A flag wins over the preset; docs/training.md lists the presets. Examples:
   python train.py                              English to Spanish on OPUS-100, overnight
   python train.py --preset smoke               a toy corpus, with no network, in a minute
-  python train.py --data a.tsv                 your own text
+  python train.py --data a.tsv --out runs/a    your own text
   python train.py --data a.tsv --init starter  the same, from a trained model
   python train.py --source de --target en --minutes 30"""
 

@@ -65,5 +65,5 @@ def explain(error: BaseException, s: Settings) -> str:
     if isinstance(error, datasets.exceptions.DatasetNotFoundError):
         return f"{s.data} is neither a file or folder here nor a data set on the Hub"
     if isinstance(error, ConnectionError | FileNotFoundError) or "Timeout" in story:
-        return f"cannot reach the Hub for {s.data}, and no file or folder here has that name"
+        return f"no file or folder here is called {s.data}, and we cannot reach the Hub for it"
     return f"cannot read {s.data}: {detail}"

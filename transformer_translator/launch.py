@@ -49,7 +49,7 @@ def announce(run: AnyRun) -> None:
     if run.saver.changes:
         say(f"Changed: {', '.join(run.saver.changes)}")
     verb = "Resuming" if state.steps else "Starting"
-    say(f"{verb} {s.out} at step {state.steps}; it ends {planned_end(state)}")
+    say(f"{verb} {s.out} at step {state.steps}, on {s.data}; it ends {planned_end(state)}")
     if not scoring.sacrebleu:
         say("Without sacrebleu (pip install sacrebleu), validation loss picks the best model.")
     if run.device.type != "cpu" and s.preset in ("tiny", "small") and not s.init:

@@ -15,7 +15,10 @@ from typing import NamedTuple
 from tokenizers import Tokenizer
 
 ATTEMPTS = 4
-EMOJI = "\u2122\u2190-\u21ff\u2300-\u23ff\u25a0-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff"
+EMOJI = (  # and signs such as ™, ℃, → and ㎡
+    "\u2100-\u214f\u2190-\u21ff\u2300-\u23ff\u25a0-\u27bf\u2b00-\u2bff\u3380-\u33ff"
+    "\U0001f000-\U0001faff"
+)
 EMOJI_PARTS = "\ufe0f\u200d\u20e3\U000e0020-\U000e007f"
 THINGS = re.compile(
     rf"""(?P<fixed> \b(?:https?://|www\.) (?:[^\s<>"()]|\(\w*\))* (?:\(\w*\)|[\w/])  # web addresses
