@@ -88,17 +88,17 @@ def tune(run_main):
 
 def test_fine_tuning_begins_as_the_model_was_learns_and_then_stands_alone(tune, starter):
     shutil.copy(STARTER, "first.pt")
-    tune("--init", "first.pt", "--steps", "6")
+    tune("--init", "first.pt", "--steps", "6", "--out", "tuned")
     os.remove("first.pt")
-    assert "Resuming" in tune("--out", "runs/en-es-tuned", "--steps", "10")
-    first, *_, last = read_log("runs/en-es-tuned", "validation")
+    assert "Resuming" in tune("--out", "tuned", "--steps", "10")
+    first, *_, last = (r for r in read_log("tuned", "validation") if r["direction"] == "en-es")
     sources, outputs = zip(*first["samples"], strict=True)
     assert first["step"] == 0 and starter.translate_sentences(sources, beam=1) == list(outputs)
     assert last["validation_loss"] < first["validation_loss"] / 2
-    tuned = Translator.load("runs/en-es-tuned")
+    tuned = Translator.load("tuned")
     assert tuned.tokenizer.to_str() == starter.tokenizer.to_str()
     assert (tuned.habits, tuned.max_length) == (starter.habits, starter.max_length)
-    assert load_file(Path("runs/en-es-tuned/model.pt"))["settings"]["init"] == "first.pt"
+    assert load_file(Path("tuned/model.pt"))["settings"]["init"] == "first.pt"
 
 
 def test_a_fine_tuning_that_only_harms_keeps_the_model_as_it_came(tune):
@@ -106,6 +106,13 @@ def test_a_fine_tuning_that_only_harms_keeps_the_model_as_it_came(tune):
         tune("--init", "starter", "--steps", "3", "--lr", "3", "--muon-lr", "3", "--out", "run")
     kept, first = (load_file(path)["weights"] for path in (Path("run/model.pt"), STARTER))
     torch.testing.assert_close(kept, first, rtol=0, atol=0, check_dtype=False)
+
+
+@pytest.mark.parametrize("pair", [["en", "es"], ["es", "en"]])  # either may be the easier one
+def test_harm_is_noticed_in_a_run_of_both_directions(pair, fit):
+    flags = "--both-directions", "--source", pair[0], "--target", pair[1]
+    with pytest.raises(SystemExit, match="nothing was learned"):
+        fit(*flags, "--steps", "3", "--lr", "30", "--muon-lr", "30")
 
 
 def test_a_run_folder_gives_its_shape_and_languages(fit, tune):

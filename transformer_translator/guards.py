@@ -74,7 +74,9 @@ class Guard:
         """Rates that are too high can also leave the loss finite, but worse than it began."""
         rows = self.run.logbook.rows()
         training = [row["loss"] for row in rows if row["kind"] == "train"]
-        checks = [row["validation_loss"] for row in rows if row["kind"] == "validation"]
+        losses = [row["validation_loss"] for row in rows if row["kind"] == "validation"]
+        directions = 1 + self.run.settings.both_directions  # an evaluation writes a row for each
+        checks = [sum(losses[i : i + directions]) for i in range(0, len(losses), directions)]
         if not (training and checks and training[-1] > training[0] and checks[-1] > checks[0]):
             return
         cause = f"the loss ended at {training[-1]:.2f}, above the {training[0]:.2f} where it began"

@@ -14,7 +14,7 @@ from tests.helpers import ROOT
 from transformer import Config, Transformer
 
 TEXTS = ["The house is big.", " It’s\u00a0a  cafe\u0301,\x1f\x85\u2028 [EOS] 日本 🙂\n", "Go", ""]
-SHAPE = Config(vocab_size=4000, d_model=16, d_ff=8, heads=4, encoder_layers=2, decoder_layers=2)
+SHAPE = Config(d_model=16, d_ff=8, heads=4, encoder_layers=2, decoder_layers=2)
 
 
 @pytest.fixture
@@ -34,7 +34,8 @@ def export():
 )
 def test_every_part_gives_our_tokens(changes, export, starter):
     torch.manual_seed(0)
-    starter.model = Transformer(replace(SHAPE, **changes)).eval()
+    size = starter.tokenizer.get_vocab_size()
+    starter.model = Transformer(replace(SHAPE, vocab_size=size, **changes)).eval()
     for parameter in starter.model.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
     export.export(starter, Path("out"))
@@ -57,10 +58,13 @@ def test_its_tokenizer_alone_gives_the_tokens_of_encode(targets, export, starter
         assert (found.ids, found.tokens) == (ids, [*map(starter.tokenizer.id_to_token, ids)])
 
 
-def test_the_documented_lines_translate_and_nothing_is_overwritten(export, run_main, capsys):
+def test_the_documented_lines_translate_and_nothing_is_overwritten(
+    export, starter, run_main, capsys
+):
     flags = "--model", "starter", "--out", "exported", "--int8"
     run_main(export, *flags)
-    assert Path("exported/model.bin").stat().st_size < 5e6
+    weights = sum(parameter.numel() for parameter in starter.model.parameters())
+    assert Path("exported/model.bin").stat().st_size < 2 * weights  # about a byte each
     page = (ROOT / "docs/export.md").read_text(encoding="utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
     assert capsys.readouterr().out == "La casa es grande.\nMe gusta el café.\n"
