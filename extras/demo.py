@@ -102,7 +102,9 @@ def build(paths: list[Any]) -> gr.Blocks:
     def merge(text: str, pair: str, step: int) -> str:
         return walk(pairs[pair][0].tokenizer, text, int(step or 0))[0]
 
-    with gr.Blocks(title="Transformer translator", analytics_enabled=False) as page:
+    with gr.Blocks(
+        title="Transformer translator", analytics_enabled=False, fill_width=True
+    ) as page:
         gr.Markdown("# Transformer translator")
         about = gr.HTML(elem_id="about")
         with gr.Tab("Translate"), gr.Row():
@@ -110,7 +112,9 @@ def build(paths: list[Any]) -> gr.Blocks:
                 text = gr.Textbox("The red house is big.", label="Text", lines=3, elem_id="text")
                 with gr.Row():
                     pair = gr.Dropdown(list(pairs), label="Languages and model", scale=3)
-                    beam = gr.Dropdown(list(range(1, 11)), value=BEAM, label="Beam width")
+                    beam = gr.Dropdown(
+                        list(range(1, 11)), value=BEAM, label="Beam width", min_width=100
+                    )
                 button = gr.Button("Translate (Ctrl+Enter)", variant="primary", elem_id="translate")
                 translation = gr.Textbox(label="Translation", lines=3, interactive=False)
                 note = gr.HTML(elem_id="note")

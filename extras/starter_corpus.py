@@ -1,4 +1,4 @@
-"""Mix the starter model's corpus. starter/README.md describes the two folders.
+"""Mix a corpus for a starter model, from Tatoeba and a folder of other open text.
 
     python extras/starter_corpus.py TATOEBA OPEN corpus --rounds 3
 
