@@ -23,7 +23,7 @@ def main() -> None:
     tokenizer = Tokenizer.from_file(f"{args.folder}/tokenizer.json")
     lines = [line.decode("utf-8-sig") for line in sys.stdin.buffer]
     sources = {n: tokenizer.encode(line).tokens for n, line in enumerate(lines) if line.strip()}
-    outputs, promised = [""] * len(lines), dict[int, AsyncTranslationResult]()
+    promised: dict[int, AsyncTranslationResult] = {}
     # Sentences of one length go together, since the limit on length holds for a whole batch.
     by_length = sorted(sources, key=lambda n: len(sources[n]))
     for length, group in groupby(by_length, key=lambda n: len(sources[n])):
@@ -31,6 +31,7 @@ def main() -> None:
         options = dict(beam_size=args.beam, max_decoding_length=2 * length + 10, max_batch_size=128)
         batch = translator.translate_batch([sources[n] for n in rows], asynchronous=True, **options)
         promised |= dict(zip(rows, batch, strict=True))
+    outputs = [""] * len(lines)
     for n, promise in promised.items():
         outputs[n] = " ".join(tokenizer.decoder.decode(promise.result().hypotheses[0]).split())
     sys.stdout.buffer.writelines(f"{output}\n".encode() for output in outputs)

@@ -261,7 +261,7 @@ def test_a_wrong_model_or_language_gets_a_clear_message(run_main):
         *(([name], "damaged") for name in ("cut.pt", "flipped.pt", "trap.pt")),
         (["future.pt"], "newer version"),
         (["resume.pt"], "use a run's model.pt"),
-        ([STARTER, "--to", "fr"], "translates into es.*, not fr"),
+        ([STARTER, "--to", "fr"], "translates into es, not fr"),
         ([STARTER, "caf\udce9"], "not UTF-8"),
         ([STARTER, "--beam", "0"], "from 1 to 100"),
     ]:
