@@ -1,6 +1,6 @@
 """Mix a corpus for a starter model, from Tatoeba and a folder of other open text.
 
-    python extras/starter_corpus.py TATOEBA OPEN corpus --rounds 3
+    python extras/starter_corpus.py TATOEBA OPEN corpus --rounds 2
 
 Each round is a new draw from the sources, in which some names, numbers and rare words are swapped
 for others on both sides. What a model has never seen it can only get right by copying, so this
@@ -16,11 +16,12 @@ from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from extras.vary_names import invent
+from extras.vary_names import invent, read_aligned
 from transformer_translator.commands import run_command
 
 Pair = tuple[str, str]
-SHARES = {"books": 0.3, "python_docs": 0.2, "europarl": 0.5}  # in a round; they are narrow or dated
+# Passes in a round, if not 1: more of what people type, and less of what is narrow or dated.
+SHARES = {"tatoeba": 2.5, "books": 0.3, "python_docs": 0.2, "europarl": 0.5}
 WORD = re.compile(r"\d+|[^\W\d_]+")
 
 
@@ -28,12 +29,6 @@ def read_table(path: Path) -> list[Pair]:
     data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     text = re.sub(r"(?<![^\t\n])\([A-Z]{2}\) ", "", data.decode())  # Europarl's "(FR) "
     return [(en, es) for en, es in (line.split("\t") for line in text.rstrip("\n").split("\n"))]
-
-
-def read_aligned(stem: Path) -> list[Pair]:
-    sides = (stem.with_suffix(end).read_text(encoding="utf-8") for end in (".en", ".es"))
-    english, spanish = (side.rstrip("\n").split("\n") for side in sides)
-    return list(zip(english, spanish, strict=True))
 
 
 class Swapper:
@@ -107,8 +102,9 @@ def mix(tatoeba: Path, others: Path, rounds: int, seed: int) -> dict[str, list[P
     train = [
         swapper.vary(pair)
         for name, pairs in sources.items()
-        for pair in pairs * rounds
-        if rng.random() < SHARES.get(name, 1) and held_out.isdisjoint(map(str.lower, pair))
+        for pair in pairs
+        if held_out.isdisjoint(map(str.lower, pair))
+        for _ in range(int(rounds * SHARES.get(name, 1) + rng.random()))  # 0.6: once, or not at all
     ]
     rng.shuffle(train)
     return {"train": train, "validation": [pair for pairs in validation for pair in pairs[::4]]}

@@ -16,6 +16,16 @@ from pathlib import Path
 SHARE = 0.4  # of the pairs that have one of the names on both sides
 
 
+def read_aligned(stem: Path) -> list[tuple[str, str]]:
+    """The pairs of STEM.en and STEM.es."""
+    sides = (stem.with_suffix(end).read_bytes().decode("utf-8-sig") for end in (".en", ".es"))
+    english, spanish = (re.split(r"\r?\n", side.rstrip("\r\n")) for side in sides)
+    if len(english) != len(spanish):
+        name = stem.name
+        raise ValueError(f"{name}.en has {len(english)} lines, and {name}.es {len(spanish)}")
+    return list(zip(english, spanish, strict=True))
+
+
 def invent(words: list[str], rng: random.Random) -> str:
     """The start of one word and the end of another; now and then with a surname."""
     name = rng.choice(words)[: rng.randint(1, 4)] + rng.choice(words)[-rng.randint(2, 4) :]
@@ -46,12 +56,9 @@ def main() -> None:
     args = parser.parse_args()
     files = "train.en", "train.es"
     try:
-        sides = [(args.folder / name).read_bytes().decode("utf-8-sig") for name in files]
-        sources, targets = (side.rstrip("\r\n").split("\n") for side in sides)
-        if len(sources) != len(targets):
-            raise ValueError(f"train.en has {len(sources)} lines, and train.es {len(targets)}")
-        pairs = vary(sources, targets, args.names)
-        if pairs == list(zip(sources, targets, strict=True)):
+        before = read_aligned(args.folder / "train")
+        pairs = vary([en for en, _ in before], [es for _, es in before], args.names)
+        if pairs == before:
             raise ValueError("no pair was changed; the names must be on both sides, as spelt there")
         shutil.copytree(args.folder, args.out, ignore=shutil.ignore_patterns(*files))
     except (OSError, ValueError) as error:

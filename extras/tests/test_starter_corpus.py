@@ -40,4 +40,5 @@ def test_sources_are_sampled_and_tidied_and_no_held_out_side_gets_in(mixed):
     short = [tuple(side.replace('"', "") for side in pair) for pair in mixed if " " not in pair[0]]
     assert set(short) == {("Thanks.", "Gracias."), ("Dogs.", "Perros.")}
     assert short.count(("Dogs.", "Perros.")) == 400
-    assert 150 < short.count(("Thanks.", "Gracias.")) < 250
+    assert short.count(("Thanks.", "Gracias.")) == 200
+    assert len(mixed) - len(short) == 1000
