@@ -1,10 +1,11 @@
 """Mix a corpus for a starter model, from Tatoeba and a folder of other open text.
 
-    python extras/starter_corpus.py TATOEBA OPEN corpus --rounds 2
+    python extras/starter_corpus.py TATOEBA OPEN corpus
 
 Each round is a new draw from the sources, in which some names, numbers and rare words are swapped
 for others on both sides. What a model has never seen it can only get right by copying, so this
 teaches it to copy, also the numbers and quotation marks that translate.py uses as stand-ins.
+Common words now and then change their case, or it would copy whatever begins with a capital.
 """
 
 import argparse
@@ -18,10 +19,11 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from extras.vary_names import invent, read_aligned
 from transformer_translator.commands import run_command
+from transformer_translator.pasted_text import conform
 
 Pair = tuple[str, str]
 # Passes in a round, if not 1: more of what people type, and less of what is narrow or dated.
-SHARES = {"tatoeba": 2.5, "books": 0.3, "python_docs": 0.2, "europarl": 0.5}
+SHARES = {"phrases": 8, "tatoeba": 2.5, "books": 0.3, "python_docs": 0.2, "europarl": 0.5}
 WORD = re.compile(r"\d+|[^\W\d_]+")
 
 
@@ -33,7 +35,9 @@ def read_table(path: Path) -> list[Pair]:
 
 class Swapper:
     def __init__(self, pairs: list[Pair], entries: list[Pair], rng: random.Random) -> None:
-        self.counts = Counter(WORD.findall(" ".join(map(" ".join, pairs)).lower()))
+        text = " ".join(map(" ".join, pairs))
+        self.counts, cased = Counter(WORD.findall(text.lower())), Counter(WORD.findall(text))
+        self.common = {word for word, count in self.counts.items() if 2 * cased[word] > count}
         self.words = [word for word in self.counts if len(word) > 3 and word.isalpha()]
         self.meanings, self.rng = dict(reversed(entries)), rng  # a word's first entry wins
 
@@ -41,6 +45,11 @@ class Swapper:
         """Perhaps change words that stand once on each side, as they are or as translated."""
         english, spanish = (Counter(WORD.findall(side)) for side in pair)
         changes: tuple[dict[str, str], dict[str, str]] = {}, {}
+        firsts = [next(iter(words), "") for words in (english, spanish)]
+        if self.rng.random() < 0.15 and self.common.issuperset(map(str.lower, firsts)):
+            for side, first in zip(changes, firsts, strict=True):  # as typed in a hurry
+                side[first] = first.lower()
+            return replace_words(pair[0], changes[0]), replace_words(pair[1], changes[1])
         for word, count in english.items():
             partner = word if word in spanish else self.meanings.get(word, "")
             if count == spanish[partner] == 1 and (len(word) > 2 or word.isdigit()):
@@ -56,11 +65,13 @@ class Swapper:
             new = str(rng.randrange(max(2, 10 ** (len(word) - 1)), 10 ** len(word)))
         elif luck < 0.01:
             return f'"{word}"', f'"{partner}"'
+        elif word != partner and len(word) > 3 and luck < 0.04:  # a capital does not make a name
+            return word.capitalize(), partner.capitalize()
         elif is_name and luck < 0.07:
             new = str(rng.randrange(22, 100))
-        elif is_name and luck < (0.5 if word in ("Tom", "Mary") else 0.15):  # Tatoeba's everyone
+        elif is_name and luck < 0.3:
             new = invent(self.words, rng)
-        elif word == partner and self.counts[word] < 30 and luck < 0.3:
+        elif word == partner and 0 < self.counts[word] < 30 and luck < 0.3:
             new = invent(self.words, rng).lower()
         else:
             return word, partner
@@ -77,11 +88,12 @@ def as_sentences(entries: list[Pair], seen: Counter[str]) -> list[Pair]:
     Only a word's first sense is kept, and only if its words occur in some sentence too.
     """
 
-    def sentence(text: str) -> str:
-        return text[0].upper() + text[1:] + "." * text[-1].isalnum()
+    def sentences(*pair: str) -> Pair:
+        en, es = (conform(text, spellings={}, capital=True, stop=".") for text in pair)
+        return en, f"¿{es[:-1]}?" if en[-1] + es[-1] == "?." else es
 
     return [
-        (sentence(en), sentence(es))
+        sentences(en, es)
         for en, es in dict(reversed(entries)).items()
         if all(seen[word] for word in WORD.findall(en.lower()))
     ]
@@ -92,9 +104,11 @@ def mix(tatoeba: Path, others: Path, rounds: int, seed: int) -> dict[str, list[P
     sources = {"tatoeba": read_aligned(tatoeba / "train")}
     for path in sorted(others.glob("train/*.tsv.gz")):
         sources[path.name.removesuffix(".tsv.gz")] = read_table(path)
+    phrases = sources.get("lex_gatitos", [])  # the commonest words, and greetings
     entries = [pair for name in [*sources] if name[:4] == "lex_" for pair in sources.pop(name)]
     swapper = Swapper([pair for pairs in sources.values() for pair in pairs], entries, rng)
     sources["dictionary"] = as_sentences(entries, swapper.counts)
+    sources["phrases"] = as_sentences(phrases, swapper.counts)
 
     validation = read_aligned(tatoeba / "validation"), read_table(others / "validation.tsv")
     tests = read_aligned(tatoeba / "test"), read_table(others / "test.tsv")

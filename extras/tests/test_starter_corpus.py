@@ -1,5 +1,6 @@
 import gzip
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -31,14 +32,20 @@ def mixed(run_main):
 def test_swaps_are_alike_on_both_sides(mixed):
     pairs = {pair for pair in mixed if " " in pair[0]}
     for english, spanish in pairs:
-        assert re.sub(r"\bdogs", "perros", english.replace(" has ", " tiene ")) == spanish
-    for kind in r"^Tom has 25", r"^(?!Tom)[A-Z]", r"^\d\d has", r"has (?!25)\d\d ", '"dogs"':
+        expected = re.sub(r"\bdogs", "perros", english.replace(" has ", " tiene "))
+        assert expected.replace(" Dogs.", " Perros.") == spanish
+    for kind in "^Tom has 25", "^(?!Tom)[A-Z]", r"^\d\d has", r"has (?!25)\d\d ", '"dogs"', " Dogs":
         assert any(re.search(kind, english) for english, _ in pairs), kind
+
+
+def test_a_phrase_gets_its_capital_and_question_marks():
+    entries, seen = [("are you busy", "estás ocupado")], Counter(["are", "you", "busy"])
+    assert starter_corpus.as_sentences(entries, seen) == [("Are you busy?", "¿Estás ocupado?")]
 
 
 def test_sources_are_sampled_and_tidied_and_no_held_out_side_gets_in(mixed):
     short = [tuple(side.replace('"', "") for side in pair) for pair in mixed if " " not in pair[0]]
-    assert set(short) == {("Thanks.", "Gracias."), ("Dogs.", "Perros.")}
-    assert short.count(("Dogs.", "Perros.")) == 400
+    assert set(short) == {("Thanks.", "Gracias."), ("Dogs.", "Perros."), ("dogs.", "perros.")}
+    assert short.count(("Dogs.", "Perros.")) + short.count(("dogs.", "perros.")) == 400
     assert short.count(("Thanks.", "Gracias.")) == 200
     assert len(mixed) - len(short) == 1000
