@@ -28,7 +28,7 @@ from transformer_translator.translator import Translator
 try:
     import matplotlib
     from matplotlib.figure import Figure
-    from matplotlib.ticker import NullFormatter
+    from matplotlib.ticker import LogFormatter
 except ImportError:
     sys.exit('error: matplotlib is missing; pip install ".[plot]"')
 
@@ -131,7 +131,7 @@ def curves_figure(runs: list[Path], x: str = "step") -> Figure:
         figure.legend(lines, names, loc="outside lower center", ncols=3, frameon=False)
     perplexity.set_yscale("log")
     perplexity.yaxis.set_major_formatter("{x:,.0f}")
-    perplexity.yaxis.set_minor_formatter(NullFormatter())
+    perplexity.yaxis.set_minor_formatter(LogFormatter())  # it labels these only in a narrow range
     for panel in rate, bleu:
         panel.set(xlabel=x, ylim=(0, None))
     return figure

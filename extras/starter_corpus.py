@@ -83,7 +83,7 @@ def replace_words(text: str, changes: dict[str, str]) -> str:
 
 
 def as_sentences(entries: list[Pair], seen: Counter[str]) -> list[Pair]:
-    """Dictionary entries, written as translate.py hands over a lone word: "flight" as "Flight."
+    """Dictionary entries, written as sentences: "flight" as "Flight."
 
     Only a word's first sense is kept, and only if its words occur in some sentence too.
     """

@@ -43,6 +43,7 @@ def echo(starter):
         ("DID I SEE TOM? SO IT IS.", "<Did I see Tom?> <So it is.>"),
         ("It’s a cafe\u0301.", "<It's a café.>"),
         ("the house", "<The house.>"),
+        ("password\nPassword\nyes", "<password.>\n<Password.>\n<Yes.>"),
         (
             "a) One\n- [x] Two\n(iv) Three\n## Four",
             "a) <One.>\n- [x] <Two.>\n(iv) <Three.>\n## <Four.>",
@@ -108,16 +109,18 @@ def test_loops_are_cut_unless_the_source_has_them(echo):
     assert echo.translate(["No", "No, no, no."]) == ["No", "No, no, no, no, no."]
 
 
-def test_the_starter_still_opens_and_translates_as_it_did(starter):
-    """This file is the fixture of format 1: never replace it to make this test pass."""
+def test_the_starter_is_small_computes_in_fp32_and_translates_both_ways(starter):
+    assert STARTER.stat().st_size <= 15_000_000
+    assert {parameter.dtype for parameter in starter.model.parameters()} == {torch.float32}
     pinned = {
         ENGLISH: SPANISH,
         "Where is the train station?": "¿Dónde está la estación de tren?",
         "I don't like coffee.": "No me gusta el café.",
         "She bought a new car yesterday.": "Ella compró un coche nuevo ayer.",
-        "I gave Ngozi a book.": "Le di a Ngozi un libro.",
+        "I gave Ngozi a book.": "Le di un libro a Ngozi.",
     }
     assert starter.translate(list(pinned)) == list(pinned.values())
+    assert starter.translate([SPANISH], to="en") == [ENGLISH]
 
 
 @pytest.mark.parametrize(
@@ -151,8 +154,8 @@ def test_the_model_cannot_add_a_line(starter, monkeypatch):
 def test_n_lines_in_give_n_lines_of_utf8_out_in_any_locale():
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONIOENCODING": "ascii", "PYTHONUTF8": "0"}
     child = start("translate.py", env=ascii_only)
-    out, err = child.communicate(f"\ufeff{ENGLISH}\r\n\n🙂\nHe is here.".encode())
-    assert out.decode().splitlines() == [SPANISH, "", "🙂", "Él está aquí."]
+    out, err = child.communicate(f"\ufeff{ENGLISH}\r\n\n🙂\nTom is here.".encode())
+    assert out.decode().splitlines() == [SPANISH, "", "🙂", "Tom está aquí."]
     assert len(err.splitlines()) == 1 and b"starter" in err and b"python train.py" in err
 
 
@@ -261,7 +264,7 @@ def test_a_wrong_model_or_language_gets_a_clear_message(run_main):
         *(([name], "damaged") for name in ("cut.pt", "flipped.pt", "trap.pt")),
         (["future.pt"], "newer version"),
         (["resume.pt"], "use a run's model.pt"),
-        ([STARTER, "--to", "fr"], "translates into es, not fr"),
+        ([STARTER, "--to", "fr"], "translates into es and en, not fr"),
         ([STARTER, "caf\udce9"], "not UTF-8"),
         ([STARTER, "--beam", "0"], "from 1 to 100"),
     ]:

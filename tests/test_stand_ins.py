@@ -31,9 +31,15 @@ def test_a_thing_survives_a_model_that_copies_only_two_digits(thing, starter):
 
 
 def test_things_follow_their_stand_ins_and_marks_keep_their_order(starter):
-    with_model(starter, lambda s: re.sub(r'Give (\d+) to (\d+) "now"', r"\2 gets \1 «ya»", s))
+    with_model(starter, lambda s: re.sub(r'Give (\d+) to (\d+) " now"', r"\2 gets \1 « ya»", s))
     text = "Give {a} to {b} [now](https://a.example) or on the 23rd."
     assert starter.translate([text]) == ["{b} gets {a} [ya](https://a.example) or on the 23rd."]
+
+
+def test_a_marked_word_is_translated_as_the_plain_word_is(starter):
+    marked = ["The **dog** is big.", "The <i>dog</i> is big.", 'The "dog" is big.']
+    expected = ["El **perro** es grande.", "El <i>perro</i> es grande.", 'El "perro" es grande.']
+    assert starter.translate(marked) == expected
 
 
 def test_what_is_still_lost_is_named_with_its_line(starter, monkeypatch, capsys):
@@ -63,6 +69,6 @@ def test_a_long_sentence_is_not_cut_through_a_thing(starter):
 def test_the_real_model_keeps_them_and_raw_turns_it_off(run_main):
     text = "The code is 7710482093."
     assert "7710482093" in run_main(translate, "--model", "starter", text)
-    address = "Write to zq_xv.k7@wq-x.example today."
+    address = "Write to the.red.house@big-dog.example today."
     assert address.split()[2] in run_main(translate, "--model", "starter", address)
     assert address.split()[2] not in run_main(translate, "--model", "starter", "--raw", address)

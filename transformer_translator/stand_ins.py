@@ -103,8 +103,9 @@ def peel(parts: list[Part]) -> tuple[str, str, str]:
 def disguise(parts: list[Part], attempt: int = 0) -> tuple[str, dict[str, list[str]]]:
     """The sentence for the model, and for each stand-in the things that it stands for, in order.
 
-    At first a number stands for itself, since grammar may depend on it. The last attempt leaves the
-    marks out: a model that keeps losing them translates better without.
+    At first a number stands for itself, since grammar may depend on it, and an opening mark gets a
+    space, without which "house" would be other tokens than the usual " house". The last attempt
+    leaves the marks out: a model that keeps losing them translates better without.
     """
     taken = set(re.findall(r"\d+", " ".join(text for _, text in parts)))
     numbers = (str(n) for n in itertools.count(23 + 12 * attempt) if n % 10 > 1)
@@ -120,7 +121,8 @@ def disguise(parts: list[Part], attempt: int = 0) -> tuple[str, dict[str, list[s
         shown.append(stand_in)
         if kind != "text":
             kept[stand_in].append(text)
-    return "".join(shown), kept
+    sentence = "".join(shown)
+    return sentence if attempt else re.sub(r'( ["(]+)(?=[a-zà-ÿ])', r"\1 ", sentence), kept
 
 
 def restore(translation: str, kept: dict[str, list[str]]) -> tuple[str, list[str]]:
@@ -129,6 +131,8 @@ def restore(translation: str, kept: dict[str, list[str]]) -> tuple[str, list[str
         '["“”«»]' if key == '"' else re.escape(key) if key in "()" else whole_number(key)
         for key in sorted(filter(None, kept), key=len, reverse=True)
     ]
+    lopsided = r'(?<!\S)(["“«(]+) (?=\w[^"”»)]*+(?<! ))'  # disguise's space, but not "« ainsi »"
+    translation = re.sub(lopsided, r"\1", translation)
     pieces = re.split(f"({'|'.join(patterns) or '(?!)'})", translation)
     places = defaultdict(list)
     for index in range(1, len(pieces), 2):

@@ -176,6 +176,9 @@ class Translator:
         return known_scripts(self.tokenizer)
 
     def conform(self, sentence: str, habits: Habits) -> str:
+        if sentence.isalpha() and sentence.islower():  # a lone word, which a capital may cut up
+            if len(self.encode(sentence)) < len(self.encode(sentence.capitalize())):
+                return sentence + habits["stop"]
         return conform(without_title_case(sentence, self.tokenizer, habits["spellings"]), **habits)
 
     def split(self, text: str, habits: Habits) -> Iterator[tuple[str, bool]]:

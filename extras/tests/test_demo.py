@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import shutil
 import socket
 import threading
@@ -83,10 +84,12 @@ def test_the_page_names_its_model_and_the_result_follows_the_controls(
     api.expect(output).not_to_have_value(expected)
     choose(page, "Languages and model", "starter")
     api.expect(output).to_have_value(expected)
-    monkeypatch.setattr(Translator, "translate", lambda *_, beam, **__: [f"beam {beam!r}"])
-    for beam in "2", "4":
+    monkeypatch.setattr(Translator, "translate", lambda *_, to, beam, **__: [f"{to} {beam!r}"])
+    for way, beam in ("es → en", "2"), ("en → es", "4"):
+        choose(page, "Languages and model", f"{way}, starter")
+        api.expect(output).to_have_value(re.compile(f"^{way[-2:]}"))
         choose(page, "Beam width", beam)
-        api.expect(output).to_have_value(f"beam {beam}")
+        api.expect(output).to_have_value(f"{way[-2:]} {beam}")
 
 
 def test_a_click_during_a_run_translates_the_newest_text(page, api, monkeypatch):

@@ -1,6 +1,7 @@
 """explain.py and plot.py, on the starter model."""
 
 import importlib
+import json
 import math
 import re
 import sys
@@ -111,6 +112,14 @@ def test_curves_and_samples_of_a_run_that_was_resumed_and_is_still_training(plot
     source, output = checks[-1]["samples"][0]
     table = run_main(plot, "samples", "run").split(repr(source))[1].split("\n\n")[0].splitlines()
     assert table[1].split()[0] == "0" and table[-1].startswith(f"       6  '{output[:5]}")
+
+
+def test_a_narrow_range_of_perplexity_still_has_numbers_on_its_axis(plot):
+    rows = [{"kind": "train", "step": n, "loss": 2, "lr": 1, "perplexity": n} for n in (4, 7)]
+    Path("log.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    figure = plot.curves_figure([Path("log.jsonl")])
+    figure.draw_without_rendering()
+    assert "6" in [label.get_text() for label in figure.axes[1].get_yticklabels(which="both")]
 
 
 def test_every_switch_is_plotted_explained_and_compared(plot, fit, run_main):
