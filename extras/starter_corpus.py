@@ -23,7 +23,7 @@ from transformer_translator.pasted_text import conform
 
 Pair = tuple[str, str]
 # Passes in a round, if not 1: more of what people type, and less of what is narrow or dated.
-SHARES = {"phrases": 8, "tatoeba": 2.5, "books": 0.3, "python_docs": 0.2, "europarl": 0.5}
+SHARES = dict(sayings=12, phrases=8, tatoeba=2.5, europarl=0.5, books=0.3, python_docs=0.2)
 WORD = re.compile(r"\d+|[^\W\d_]+")
 
 
@@ -109,6 +109,8 @@ def mix(tatoeba: Path, others: Path, rounds: int, seed: int) -> dict[str, list[P
     swapper = Swapper([pair for pairs in sources.values() for pair in pairs], entries, rng)
     sources["dictionary"] = as_sentences(entries, swapper.counts)
     sources["phrases"] = as_sentences(phrases, swapper.counts)
+    # "Good morning" cannot be worked out from its words, so it has to be seen often.
+    sources["sayings"] = [pair for pair in sources["tatoeba"] if len(pair[0].split()) <= 3]
 
     validation = read_aligned(tatoeba / "validation"), read_table(others / "validation.tsv")
     tests = read_aligned(tatoeba / "test"), read_table(others / "test.tsv")

@@ -11,8 +11,8 @@ from extras import starter_corpus
 @pytest.fixture
 def mixed(run_main):
     files = {
-        "a/train.en": "Tom has 25 dogs.\nHello.\n",
-        "a/train.es": "Tom tiene 25 perros.\nHola.\n",
+        "a/train.en": "Tom has 25 dogs.\nHello.\nCheers!\n",
+        "a/train.es": "Tom tiene 25 perros.\nHola.\n¡Salud!\n",
         "a/validation.en": "Yes.\n",
         "a/validation.es": "Sí.\n",
         "a/test.en": "Hi.\n",
@@ -45,7 +45,11 @@ def test_a_phrase_gets_its_capital_and_question_marks():
 
 def test_sources_are_sampled_and_tidied_and_no_held_out_side_gets_in(mixed):
     short = [tuple(side.replace('"', "") for side in pair) for pair in mixed if " " not in pair[0]]
-    assert set(short) == {("Thanks.", "Gracias."), ("Dogs.", "Perros."), ("dogs.", "perros.")}
-    assert short.count(("Dogs.", "Perros.")) + short.count(("dogs.", "perros.")) == 400
-    assert short.count(("Thanks.", "Gracias.")) == 200
+    assert Counter((english.lower(), spanish.lower()) for english, spanish in short) == {
+        ("thanks.", "gracias."): 200,
+        ("dogs.", "perros."): 400,
+        ("cheers!", "¡salud!"): 400 * (2.5 + 12),  # as Tatoeba's, and again as a saying
+    }
+    assert {("Dogs.", "Perros."), ("dogs.", "perros.")} < set(short)
+    assert all(english.islower() == spanish.islower() for english, spanish in short)
     assert len(mixed) - len(short) == 1000
