@@ -1,5 +1,7 @@
 import re
+import shlex
 
+import translate
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "starter/README.md", *ROOT.glob("docs/*.md")]
@@ -22,3 +24,11 @@ def test_every_link_leads_to_a_file_and_its_heading():
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8").lower())
                 assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_opens_with_what_the_starter_really_says(run_main):
+    opening = PAGES[0].read_text("utf-8").split("```")[1]
+    examples = re.findall(r"\$ python translate.py (.*)\n([^$]*)", opening)
+    assert len(examples) == 2
+    for arguments, output in examples:
+        assert run_main(translate, "--device", "cpu", *shlex.split(arguments)) == output

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 import shutil
 import sys
 from dataclasses import fields
@@ -208,12 +209,16 @@ def test_a_simple_attention_needs_no_other_flag_in_any_preset(preset):
 
 def test_one_model_learns_both_directions_and_each_is_scored(run_main):
     flags = "--preset smoke --both-directions --steps 200 --batch-tokens 384 --eval-sentences 20"
-    run_main(train, *flags.split(), "--out", "run")
+    printed = run_main(train, *flags.split(), "--out", "run")
     assert {row["direction"] for row in read_log(kind="validation")} == {"en-es", "es-en"}
     translator = Translator.load("run")
     english, spanish = "The dog sees the red house.", "El perro ve la casa roja."
     assert translator.translate([english]) == translator.translate([english], to="ES") == [spanish]
     assert translator.translate([spanish], to="en") == [english]
+    advice = re.search(r'Next: python translate.py --model "run" "(.*)"', printed)[1]
+    toy = datasets.Dataset.from_parquet(str(ROOT / "starter/toy/en-es/train.parquet"))
+    known = set(re.findall(r"\w+", " ".join(pair["en"] for pair in toy["translation"])))
+    assert set(re.findall(r"\w+", advice)) <= known
 
 
 def test_the_printed_score_is_sacrebleus_on_translate_pys_output(fit, run_main):

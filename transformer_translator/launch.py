@@ -94,4 +94,6 @@ def launch(s: Settings, kind: Callable[[Settings], R], train: Callable[[R], None
             raise
         flags = f"--batch-tokens {s.batch_tokens // 2} --accumulate {s.accumulate * 2}"
         raise ValueError(f"out of memory; try again with {flags}") from error
-    say(f'Next: python translate.py --model "{s.out}" "The house is big."')
+    # Even the toy corpus has these words.
+    text = '"The house is red."' if s.source == "en" else f"< text.{s.source}"
+    say(f'Next: python translate.py --model "{s.out}" {text}')

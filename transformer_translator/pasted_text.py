@@ -51,6 +51,16 @@ SPANISH_QUESTION = re.compile(
     r"|(?:a|de|con|en|por|para) qué|qué (?:\w+ )?(?:es|son|está\w?|ha\w+|te|tal|quiere\w?)\b",
     re.IGNORECASE,
 )
+# Typed without accents, the same words may begin a statement: "como es tarde, me voy".
+UNACCENTED_QUESTION = re.compile(
+    r"(?:de )?(?:donde|como|quien|cual|cuanto|que(?: hora)?) "
+    r"(?:es|eres|son|est[aá][ns]?|hay|tal|puedo|cuestan?|se|te)\b(?!.*,)",
+    re.IGNORECASE,
+)
+ACCENTS = {
+    word.translate(str.maketrans("áéó", "aeo")): word
+    for word in "dónde cómo quién cuál cuánto qué está están estás".split()
+}
 SMALL_WORDS = "a an and as at but by for from in of on or the to with de del el en la las los y"
 
 
@@ -81,6 +91,9 @@ def conform(sentence: str, *, spellings: dict[str, str], capital: bool, stop: st
         sentence = re.sub(r"\w", lambda letter: letter[0].upper(), sentence, count=1)
     if not sentence[-1].isalnum():
         return sentence
+    if stop == "." and (start := UNACCENTED_QUESTION.match(sentence)):
+        words = [ACCENTS.get(word, word) for word in start[0].lower().split()]
+        return f"¿{' '.join(words).capitalize()}{sentence[start.end() :]}?"
     if stop == "." and SPANISH_QUESTION.match(sentence):
         return f"¿{sentence}?"
     return sentence + ("?" if stop == "." and ENGLISH_QUESTION.match(sentence) else stop)
