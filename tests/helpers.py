@@ -1,5 +1,6 @@
 """Fixtures and helpers, for the tests here and those of extras/."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -82,8 +83,10 @@ def read_log(folder="run", kind=None):
 def wait_for_step(child, step):
     deadline = time.monotonic() + 120
     while time.monotonic() < deadline and child.poll() is None:
-        if Path("run/log.jsonl").exists() and any(row["step"] >= step for row in read_log()):
-            return
+        # The log may not be there yet, or its last row may be half written.
+        with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
+            if any(row["step"] >= step for row in read_log()):
+                return
         time.sleep(0.01)
     child.kill()
     pytest.fail(f"step {step} was not reached: {child.communicate()}")
