@@ -51,9 +51,10 @@ SPANISH_QUESTION = re.compile(
     r"|(?:a|de|con|en|por|para) qué|qué (?:\w+ )?(?:es|son|está\w?|ha\w+|te|tal|quiere\w?)\b",
     re.IGNORECASE,
 )
-# Typed without accents, the same words may begin a statement: "como es tarde, me voy".
+# Typed without accents, the same words may begin a statement ("como es tarde, me voy") or a wish
+# ("que te mejores").
 UNACCENTED_QUESTION = re.compile(
-    r"(?:de )?(?:donde|como|quien|cual|cuanto|que(?: hora)?) "
+    r"(?!que [st]e\b)(?:de )?(?:donde|como|quien|cual|cuanto|que(?: hora)?) "
     r"(?:es|eres|son|est[aá][ns]?|hay|tal|puedo|cuestan?|se|te)\b(?!.*,)",
     re.IGNORECASE,
 )
