@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("text", nargs="*", help="what to translate (default: standard input)")
     parser.add_argument("--model", help="a model.pt, a run, or starter (default: the newest run)")
-    parser.add_argument("--to", metavar="LANGUAGE", help="for a model of both directions: en, say")
+    parser.add_argument("--to", metavar="LANGUAGE", help="what a two-way model writes, such as en")
     parser.add_argument("--beam", type=int, default=BEAM, help=f"1 is greedy (default: {BEAM})")
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "mps", "cuda"])
     parser.add_argument("--half", action="store_true", help="16 bits if native: fast, less exact")
