@@ -48,7 +48,7 @@ from transformer import (
     uncached_search,
 )
 from transformer_translator import scoring
-from transformer_translator.commands import run_command
+from transformer_translator.commands import UserError, run_command
 from transformer_translator.flags import parse_flags
 from transformer_translator.planning import make_settings
 from transformer_translator.settings import CHOICES
@@ -236,7 +236,7 @@ def import_peers() -> Any:
     try:
         from extras import peers
     except ImportError as error:
-        raise ValueError(f'{error.name} is missing: pip install ".[bench]"') from error
+        raise UserError(f'{error.name} is missing: pip install ".[bench]"') from error
     return peers
 
 
@@ -276,13 +276,13 @@ def pretrained(args: argparse.Namespace, flags: list[str], scratch: Path) -> Non
 def measure(line: list[str], text: Path | str = os.devnull) -> tuple[float, float, str]:
     """Run Python on a file of input: seconds from start to exit, peak megabytes, and its output."""
     if sys.platform == "win32":
-        raise ValueError("this table needs macOS or Linux, to read a process's peak memory")
+        raise UserError("this table needs macOS or Linux, to read a process's peak memory")
     start = time.perf_counter()
     with open(text, "rb") as stdin:
         launch = [sys.executable, "-c", LAUNCHER, sys.executable, *line]
         done = subprocess.run(launch, stdin=stdin, stdout=subprocess.PIPE, encoding="utf-8")
     if done.returncode:
-        raise ValueError(f"{' '.join(line)} failed")
+        raise UserError(f"{' '.join(line)} failed")
     output, _, peak = done.stdout.rstrip().rpartition("\n")
     megabytes = int(peak) / (2**20 if sys.platform == "darwin" else 2**10)
     return time.perf_counter() - start, megabytes, output
@@ -347,7 +347,7 @@ def main() -> None:
     if flags and args.function in (decode, cache, pretrained, command, export):
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
     if args.function in (race, departures) and not scoring.sacrebleu:
-        raise ValueError('sacrebleu is missing: pip install ".[bench]"')
+        raise UserError('sacrebleu is missing: pip install ".[bench]"')
     print(hardware(pick_device(args.device)), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         args.function(args, ["--preset", "tiny", "--device", args.device, *flags], Path(scratch))

@@ -30,7 +30,7 @@ from extras.token_views import (  # noqa: F401  (programs import the unused ones
     three_ways,
     walk,
 )
-from transformer_translator.commands import run_command
+from transformer_translator.commands import UserError, run_command
 from transformer_translator.model_file import STARTER, model_path, newest_model
 from transformer_translator.translator import BEAM, Translator
 
@@ -163,7 +163,7 @@ def main() -> None:
         launch(page, server_port=args.port)
     except (OSError, OverflowError) as error:
         port = f"port {args.port} is" if args.port else "the usual ports are"
-        raise ValueError(f"{port} in use or not allowed; choose another with --port") from error
+        raise UserError(f"{port} in use or not allowed; choose another with --port") from error
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import train
 from transformer import pick_device
 from transformer_translator.checkpoint import Saver
-from transformer_translator.commands import run_command
+from transformer_translator.commands import UserError, run_command
 from transformer_translator.flags import parse_flags
 from transformer_translator.guards import Guard
 from transformer_translator.launch import launch
@@ -102,7 +102,7 @@ class Worker(train.Run):
         self.guard, self.scorer = SharedGuard(self), LeadersScorer(self)
         self.saver = LeadersSaver(self)
         if self.corpus.facts["digest"] != from_leader(self.corpus.facts["digest"]):
-            raise ValueError(f"this machine's copy of {s.data} differs from the first machine's")
+            raise UserError(f"this machine's copy of {s.data} differs from the first machine's")
         self.parallel = nn.parallel.DistributedDataParallel(Loss(self))
 
     def backward(self, batches: list[Tensor]) -> Tensor:
@@ -123,12 +123,12 @@ class Worker(train.Run):
 def main() -> None:
     flags = parse_flags()
     if "LOCAL_RANK" not in os.environ:
-        raise ValueError("start it with: torchrun --standalone --nproc-per-node N " + sys.argv[0])
+        raise UserError("start it with: torchrun --standalone --nproc-per-node N " + sys.argv[0])
     cuda = pick_device(flags.get("device", "auto")).type == "cuda"
     if cuda and not dist.is_nccl_available():
-        raise ValueError("this torch has no NCCL, which several GPUs need; on Windows, use WSL")
+        raise UserError("this torch has no NCCL, which several GPUs need; on Windows, use WSL")
     if cuda and int(os.environ["LOCAL_RANK"]) >= torch.cuda.device_count():
-        raise ValueError(f"too few GPUs here; use --nproc-per-node {torch.cuda.device_count()}")
+        raise UserError(f"too few GPUs here; use --nproc-per-node {torch.cuda.device_count()}")
     if cuda:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("cpu:gloo,cuda:nccl" if cuda else "gloo")  # MPS has no backend

@@ -18,7 +18,7 @@ from torch import nn
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from transformer import BOS, EOS, PAD, Config, Transformer, sinusoidal_positions
-from transformer_translator.commands import run_command
+from transformer_translator.commands import UserError, run_command
 from transformer_translator.model_file import newest_model
 from transformer_translator.translator import Translator
 from transformer_translator.vocabulary import SPECIAL_TOKENS, TO_TARGET
@@ -136,7 +136,7 @@ def standalone_tokenizer(translator: Translator) -> Tokenizer:
 
 def export(translator: Translator, out: Path, *, int8: bool = False) -> None:
     if out.exists() and any(out.iterdir()):
-        raise ValueError(f"{out} is not empty; remove it, or use another --out")
+        raise UserError(f"{out} is not empty; remove it, or use another --out")
     vocabulary = translator.tokenizer.get_vocab()
     tokens = sorted(vocabulary, key=vocabulary.__getitem__)
     spec = make_spec(translator.model.requires_grad_(False), tokens)

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from transformer_translator.commands import UserError
 from transformer_translator.model_file import load_file
 from transformer_translator.settings import Settings
 
@@ -15,7 +16,7 @@ def read_log(run: Path) -> list[dict[str, Any]]:
     """A run's rows. A trainer may be in the middle of writing the last one."""
     path, rows = run / "log.jsonl" if run.is_dir() else run, []
     if not path.is_file():
-        raise ValueError(f"there is no log at {path}; name a run folder, such as runs/en-es")
+        raise UserError(f"there is no log at {path}; name a run folder, such as runs/en-es")
     with open(path, encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, 1):
             try:
@@ -23,9 +24,9 @@ def read_log(run: Path) -> list[dict[str, Any]]:
                 rows.append(row | {"kind": str(row["kind"]), "step": int(row["step"])})
             except (ValueError, KeyError, TypeError):
                 if line.strip() and (line.endswith("\n") or not rows):
-                    raise ValueError(f"line {number} of {path} is not from train.py") from None
+                    raise UserError(f"line {number} of {path} is not from train.py") from None
     if not rows:
-        raise ValueError(f"{path} is still empty")
+        raise UserError(f"{path} is still empty")
     return rows
 
 

@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from extras.logs import print_comparison, print_samples, read_log, run_names
 from extras.recording import Recording, record, spell
 from transformer import BOS, EOS, PAD, causal_mask, padding_mask, sinusoidal_positions
-from transformer_translator.commands import run_command
+from transformer_translator.commands import UserError, run_command
 from transformer_translator.model_file import newest_model
 from transformer_translator.translator import Translator
 
@@ -65,7 +65,7 @@ def attention_figure(
     """A layer's average over its heads; or each head, of one layer or all. Layers count from 1."""
     weights, prefix = seen.attention[kind], [BOS, *seen.target[:-1]]
     if layer is not None and not 1 <= layer <= len(weights):
-        raise ValueError(f"--layer must be from 1 to {len(weights)} for this model")
+        raise UserError(f"--layer must be from 1 to {len(weights)} for this model")
     if layer is None and not heads:
         layer = seen.alignment_layer() + 1 if kind == "cross" else 1
     layers = [layer] if layer else range(1, len(weights) + 1)

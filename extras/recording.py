@@ -9,6 +9,7 @@ from tokenizers import Tokenizer, decoders
 from torch import Tensor
 
 from transformer import EOS, MultiHeadAttention, PerHeadAttention, attention, shift_right
+from transformer_translator.commands import UserError
 from transformer_translator.pasted_text import MAX_LINE, visible
 from transformer_translator.stand_ins import disguise, take_apart
 from transformer_translator.translator import BEAM, Translator
@@ -46,13 +47,13 @@ def weights_of(layer: Any, x: Tensor, memory: Tensor | None = None, *, mask: Ten
 def record(translator: Translator, text: str, to: str | None = None, beam: int = BEAM) -> Recording:
     """Record the first piece that translate.py would cut from the text."""
     if len(text) > MAX_LINE:
-        raise ValueError(f"the text has over {MAX_LINE:,} characters; give one sentence")
+        raise UserError(f"the text has over {MAX_LINE:,} characters; give one sentence")
     model, habits = translator.model, translator.habits[translator.reads(to)]
     pieces = (
         piece for piece, is_language in translator.split(visible(text), habits) if is_language
     )
     if not (first := next(pieces, "")):
-        raise ValueError("there are no words to translate; give a sentence")
+        raise UserError("there are no words to translate; give a sentence")
     sentence = translator.conform(disguise(take_apart(first, translator.scripts))[0], habits)
     source = translator.pad([translator.encode(sentence, to)])
     target = translator.pad([[*translator.search(source, beam)[0], EOS]])

@@ -9,6 +9,7 @@ import torch
 
 from transformer import EOS
 
+from .commands import UserError
 from .corpus import INHERITED
 from .guards import NOT_FINITE
 from .log import say
@@ -38,7 +39,7 @@ class Saver:
         if not saved:
             if (self.folder / "model.pt").exists() or (self.folder / "log.jsonl").exists():
                 way_out = "use another --out, with --init if you want to go on from its model"
-                raise ValueError(f"{self.folder} holds a run with no resume.pt; {way_out}")
+                raise UserError(f"{self.folder} holds a run with no resume.pt; {way_out}")
             return {}
         stored, now = asdict(Settings(**saved["settings"])), with_whole_path(s)
         changes = {name: (old, now[name]) for name, old in stored.items() if old != now[name]}
@@ -46,7 +47,7 @@ class Saver:
             old, new = (value if value != "" else "none" for value in changes[name])
             cause = f"{self.folder} holds a run whose {name} is {old}, not {new}"
             flag = "--preset" if "preset" in changes and name in PRESETS[s.preset] else "that flag"
-            raise ValueError(f"{cause}; leave {flag} out, or give this run another --out")
+            raise UserError(f"{cause}; leave {flag} out, or give this run another --out")
         unsaid = ["out", "device"] + ["data"] * (saved["format"] == 1)  # which has no whole path
         self.changes = [f"{k} from {a} to {b}" for k, (a, b) in changes.items() if k not in unsaid]
         return saved
@@ -57,7 +58,7 @@ class Saver:
         if saved:
             if saved["digest"] != run.corpus.facts["digest"]:
                 cause = f"{self.folder} holds a run on other data"
-                raise ValueError(f"{cause}; give this one another --out")
+                raise UserError(f"{cause}; give this one another --out")
             run.model.load_state_dict(saved["weights"])
             for optimizer, stored in zip(run.optimizers, saved["optimizers"], strict=True):
                 optimizer.load_state_dict(optimizer.state_dict() | {"state": stored})
@@ -74,7 +75,7 @@ class Saver:
         model, s = self.run.model, self.run.settings
         probe = torch.full((1, 2), EOS, device=self.run.device)
         if not model(probe, probe).isfinite().all():  # every weight takes part in this
-            raise ValueError(NOT_FINITE)
+            raise UserError(NOT_FINITE)
         weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
         settings = with_whole_path(s) | {"out": ""}
         if name != "resume.pt":  # a model gets passed around, so it tells nothing of this machine

@@ -8,6 +8,10 @@ import threading
 from collections.abc import Callable
 
 
+class UserError(ValueError):
+    """A mistake in what a user gave us. Its text names the cause and the way out."""
+
+
 def run_command(command: Callable[[], None]) -> None:
     """Run a command so that it writes UTF-8, and a user's mistake ends without a traceback."""
     for stream in sys.stdout, sys.stderr:
@@ -21,7 +25,7 @@ def run_command(command: Callable[[], None]) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         sys.exit(130)
-    except (ValueError, OSError) as error:
+    except (UserError, OSError) as error:  # any other is a slip in the code, with a traceback
         sys.exit(f"error: {error}")
 
 

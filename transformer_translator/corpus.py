@@ -16,6 +16,7 @@ from tokenizers import Tokenizer
 from transformer import EOS
 
 from .batches import Pairs
+from .commands import UserError
 from .filters import Filter, report_dropped, ways_to_keep
 from .log import say
 from .model_file import FORMAT, load_file, load_model, load_resume, save
@@ -51,7 +52,7 @@ def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) 
     """Train the tokenizer; then filter and encode the training pairs, straight to disk."""
     sample = [(plain(a), plain(b)) for a, b in texts(evenly_spaced(splits["train"], 100_000), s)]
     if not sample:
-        raise ValueError(f"{s.data} has no training pairs")
+        raise UserError(f"{s.data} has no training pairs")
     if inherited := inheritance(s):
         tokenizer = load_tokenizer(inherited["tokenizer"])
     else:
@@ -80,7 +81,7 @@ def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) 
                 lengths.extend([len(a_ids) + 1, len(b_ids) + 1])
     if not lengths:
         cause = f"no training pair is left; dropped: {dict(dropped)}"
-        raise ValueError(cause + ways_to_keep(dropped))
+        raise UserError(cause + ways_to_keep(dropped))
     languages = enumerate([s.source, s.target])
     facts = {
         "lengths": torch.frombuffer(lengths, dtype=torch.int32).view(-1, 2),

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
 from .clock import seconds_awake
+from .commands import UserError
 from .log import say
 from .run import AnyRun
 
@@ -68,7 +69,7 @@ class Guard:
 
     def check_recent_steps(self) -> None:
         if self.bad_steps >= 20:  # a few are normal while an fp16 scaler finds its scale
-            raise ValueError(NOT_FINITE)
+            raise UserError(NOT_FINITE)
 
     def check_outcome(self) -> None:
         """Rates that are too high can also leave the loss finite, but worse than it began."""
@@ -81,7 +82,7 @@ class Guard:
             return
         cause = f"the loss ended at {training[-1]:.2f}, above the {training[0]:.2f} where it began"
         if min(checks[1:]) > checks[0] and training[-1] > 1.2 * training[0]:
-            raise ValueError(f"{cause}, and nothing was learned; lower --lr and --muon-lr")
+            raise UserError(f"{cause}, and nothing was learned; lower --lr and --muon-lr")
         say(f"warning: {cause}; model.pt holds the best model seen. Lower --lr and --muon-lr.")
 
     @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from .commands import UserError
 from .vocabulary import plain
 
 # What a header may call a language, besides its code. Any other column is named with --columns.
@@ -47,7 +48,7 @@ def find_pair(names: Sequence[str], wanted: Sequence[Sequence[str]]) -> list[int
             found, sought = [spell(name) for name in names], [spell(name) for name in pair]
             if sought[0] != sought[1] and all(name in found for name in sought):
                 if any(found.count(name) > 1 for name in sought):
-                    raise ValueError(f"a heading stands twice in {list(names)}; use --columns")
+                    raise UserError(f"a heading stands twice in {list(names)}; use --columns")
                 return [found.index(name) for name in sought]
     return None
 

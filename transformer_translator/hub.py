@@ -5,6 +5,7 @@ from pathlib import Path
 
 import datasets
 
+from .commands import UserError
 from .headings import column_name
 from .settings import Settings
 
@@ -37,13 +38,13 @@ def load_from_hub(name: str, s: Settings, cache: str | None) -> dict[str, datase
             return dict(datasets.load_dataset(name, configuration, cache_dir=cache))
         except Exception as error:  # each of its readers and HTTP clients has errors of its own
             if not re.search("Available(:| configs)", str(error)):
-                raise ValueError(explain(error, s) + WAYS_OUT) from error
+                raise UserError(explain(error, s) + WAYS_OUT) from error
             known = re.findall(r"'([^']+)'", str(error).partition("Available")[2])
             has = "has so far downloaded" if "cache" in str(error) else "has"
             if (fitting := pick_configuration(known, s)) and fitting not in tries:
                 tries.append(fitting)
     cause = f"{s.data} has no pair {s.source}-{s.target}; it {has} {', '.join(known)}"
-    raise ValueError(cause + WAYS_OUT)
+    raise UserError(cause + WAYS_OUT)
 
 
 def explain(error: BaseException, s: Settings) -> str:

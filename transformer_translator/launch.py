@@ -17,6 +17,7 @@ import filelock
 import torch
 
 from . import scoring
+from .commands import UserError
 from .guards import OUT_OF_MEMORY, catch_signals
 from .log import say, start_wandb
 from .run import AnyRun
@@ -88,12 +89,12 @@ def launch(s: Settings, kind: Callable[[Settings], R], train: Callable[[R], None
                     train(run)
                 run.guard.check_outcome()
     except filelock.Timeout:
-        raise ValueError(f"another trainer is using {s.out}; stop it or change --out") from None
+        raise UserError(f"another trainer is using {s.out}; stop it or change --out") from None
     except RuntimeError as error:
         if not OUT_OF_MEMORY.search(str(error)):
             raise
         flags = f"--batch-tokens {s.batch_tokens // 2} --accumulate {s.accumulate * 2}"
-        raise ValueError(f"out of memory; try again with {flags}") from error
+        raise UserError(f"out of memory; try again with {flags}") from error
     # Even the toy corpus has these words.
     text = '"The house is red."' if s.source == "en" else f"< text.{s.source}"
     say(f'Next: python translate.py --model "{s.out}" {text}')

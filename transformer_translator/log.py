@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from .commands import UserError
 from .run import AnyRun
 
 
@@ -109,6 +110,6 @@ def start_wandb(run: AnyRun) -> None:
         about: Any = {"config": asdict(run.settings), "name": name, "id": run.state.id}
         wandb.init(project="transformer-translator", resume="allow", **about)
     except Exception as error:
-        raise ValueError(f'--wandb needs pip install ".[wandb]" and wandb login: {error}') from None
+        raise UserError(f'--wandb needs pip install ".[wandb]" and wandb login: {error}') from None
     wandb.define_metric("*", step_metric="step")
     run.logbook.wandb = wandb

@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from .commands import UserError
+
 FORMAT = 2  # of model.pt and resume.pt
 MODEL_FACTS = "source", "targets", "max_length", "habits"  # saved as they are: see Translator
 STARTER = Path(__file__).parents[1] / "starter" / "model.pt"
@@ -48,9 +50,9 @@ def load_file(path: Path) -> dict[str, Any]:
     except OSError:
         raise
     except Exception as error:
-        raise ValueError(f"{path} is damaged or not from train.py; use another copy") from error
+        raise UserError(f"{path} is damaged or not from train.py; use another copy") from error
     if newer:
-        raise ValueError(f"{path} comes from a newer version of this program; please update")
+        raise UserError(f"{path} comes from a newer version of this program; please update")
     return saved
 
 
@@ -59,14 +61,14 @@ def model_path(name: str | Path) -> Path:
     path = STARTER if name == "starter" else Path(name)
     path = path / "model.pt" if path.is_dir() else path
     if not path.is_file():
-        raise ValueError(f"there is no model at {path}; `python train.py` makes one")
+        raise UserError(f"there is no model at {path}; `python train.py` makes one")
     return path
 
 
 def load_model(name: str | Path) -> dict[str, Any]:
     saved = load_file(path := model_path(name))
     if not saved.keys() >= {"config", "weights", "tokenizer", *MODEL_FACTS}:
-        raise ValueError(f"{path} is not a whole model; use a run's model.pt")
+        raise UserError(f"{path} is not a whole model; use a run's model.pt")
     return saved
 
 
@@ -76,7 +78,7 @@ def load_resume(folder: Path) -> dict[str, Any]:
     saved = load_file(path) if path.exists() else {}
     if saved and "state" not in saved:
         way_out = f'to go on from its weights, use --init "{path}" with another --out'
-        raise ValueError(f"{path} is a copy of a model.pt, which cannot be resumed; {way_out}")
+        raise UserError(f"{path} is a copy of a model.pt, which cannot be resumed; {way_out}")
     return saved
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 
+from .commands import UserError
 from .headings import CODES, column_name, find_pair
 from .tables import Reading, read_table
 from .text_files import Pair, read_aligned
@@ -39,14 +40,14 @@ def read_file(path: Path, args: Reading) -> Iterator[Pair]:
     ending = name_and_ending(path)[1] if path.suffix else ""
     for endings, what in REFUSED.items():
         if ending in endings.split():
-            raise ValueError(f"{path} (.{ending}) is {what}")
+            raise UserError(f"{path} (.{ending}) is {what}")
     is_one_side = column_name(ending) in (column_name(args.source), column_name(args.target))
     if is_one_side and path.suffix.lower() != ".txt":
-        raise ValueError(f"{path} is one side of a corpus; give the folder that holds both")
+        raise UserError(f"{path} is one side of a corpus; give the folder that holds both")
     try:
         yield from read_table(path, args)
     except ValueError as error:
-        raise ValueError(f"{path}, {error}" if str(error).startswith("line") else error) from None
+        raise UserError(f"{path}, {error}" if str(error).startswith("line") else error) from None
 
 
 def find_files(args: Reading) -> dict[str, list[Path]]:
@@ -68,18 +69,18 @@ def find_files(args: Reading) -> dict[str, list[Path]]:
             found[split] += [(rank + 1, [table]) for table in tables]
         elif stem in SPLITS and any(language.lower() in files for language in languages):
             missing = next(language for language in languages if language.lower() not in files)
-            raise ValueError(f"{args.input} has no {stem}.{missing}")
+            raise UserError(f"{args.input} has no {stem}.{missing}")
     if not found["train"]:
         endings = sorted({ending for files in groups.values() for ending in files} & CODES.keys())
         hint = f"; for its {' and '.join(endings)}, use --source and --target" * bool(endings)
         wanted = f"train.{args.source} and train.{args.target}, nor a table such as train.tsv"
-        raise ValueError(f"{args.input} has no {wanted}{hint}")
+        raise UserError(f"{args.input} has no {wanted}{hint}")
     chosen = {}
     for split in filter(found.get, ["train", "validation", "test"]):
         (rank, chosen[split]), *others = sorted(found[split])
         if others and others[0][0] == rank and (split == "train" or rank < 4):
             both = f"{chosen[split][0].name} and {others[0][1][0].name}"
-            raise ValueError(f"{both} could both be the {split} split; join them, or move one")
+            raise UserError(f"{both} could both be the {split} split; join them, or move one")
     used = [path for paths in chosen.values() for path in paths]
     if unused := [p.name for all_ in found.values() for _, ps in all_ for p in ps if p not in used]:
         print(f"Not read: {', '.join(unused)}")
@@ -115,7 +116,7 @@ def write_split(pairs: Iterable[Pair], languages: Pair, path: Path) -> str:
         while chunk := list(islice(stream, 10_000)):
             writer.write_table(pyarrow.table({"translation": chunk}, schema))
     if not counts["kept"]:
-        raise ValueError(f"found no {name} pairs")
+        raise UserError(f"found no {name} pairs")
     skipped = f" ({counts['skipped']:,} incomplete rows skipped)" if counts["skipped"] else ""
     lines = (f"    {languages[0]}: {a[:100]!r}  {languages[1]}: {b[:100]!r}" for a, b in shown)
     return "\n".join([f"{name}: {counts['kept']:,} pairs{skipped}", *lines])
@@ -124,9 +125,9 @@ def write_split(pairs: Iterable[Pair], languages: Pair, path: Path) -> str:
 def write_corpus(splits: dict[str, Iterable[Pair]], languages: Pair, out: Path) -> None:
     """Write a folder in the Hub's layout. It appears whole, or not at all."""
     if languages[0] == languages[1] or not all(re.fullmatch(r"\w[\w-]*", x) for x in languages):
-        raise ValueError("--source and --target must be two different language codes, like en, es")
+        raise UserError("--source and --target must be two different language codes, like en, es")
     if out.exists() and any(out.iterdir()):
-        raise ValueError(f"{out} is not empty; remove it, or use another --out")
+        raise UserError(f"{out} is not empty; remove it, or use another --out")
     config = "-".join(sorted(languages))
     card = f"---\nconfigs:\n- config_name: {config}\n  data_files:\n"
     out.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 from tokenizers import Tokenizer
 
+from .commands import UserError
 from .stand_ins import EMOJI
 from .vocabulary import plain
 
@@ -141,7 +142,7 @@ def read_lines(stream: BinaryIO) -> Iterator[list[str]]:
                 yield from [batch] if batch else []  # the lines before it still get answers
                 fault = f"has over {MAX_LINE:,} characters" if is_long else "is not UTF-8"
                 way_out = "save the text as UTF-8, a paragraph a line"
-                raise ValueError(f"line {number} {fault}; {way_out}")
+                raise UserError(f"line {number} {fault}; {way_out}")
             batch.append(line)
         if batch:
             yield batch

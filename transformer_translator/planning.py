@@ -8,6 +8,7 @@ import torch
 
 from transformer import Config, pick_device
 
+from .commands import UserError
 from .model_file import load_model, load_resume, model_path
 from .settings import BUDGETS, NEW_RUN, PRESETS, SHAPE, Settings
 
@@ -29,9 +30,9 @@ def make_settings(flags: Values) -> Settings:
         values |= NO_BUDGET | ({"steps": steps} if steps else NIGHT)
     s = replace(Settings(**values | flags), out=out)
     if s.d_model % s.heads or s.heads % (s.kv_heads or 1):
-        raise ValueError("--heads must divide --d-model, and --kv-heads must divide --heads")
+        raise UserError("--heads must divide --d-model, and --kv-heads must divide --heads")
     if s.source == s.target:
-        raise ValueError("--source and --target must name different languages")
+        raise UserError("--source and --target must name different languages")
     return s
 
 
@@ -82,7 +83,7 @@ def tuning_values(flags: Values) -> Values:
         if asked.get(name, values[name]) != values[name]:
             flag = name.replace("_", "-") if name in flags else "preset"
             cause = f"the {name} of --init's model is {values[name]}, not {asked[name]}"
-            raise ValueError(f"{cause}; leave out --{flag}, or train without --init")
+            raise UserError(f"{cause}; leave out --{flag}, or train without --init")
     width = values["d_model"]  # the presets' rates also fall with the width
     recipe = dict(lr=0.5 / width, muon_lr=1 / width, dropout=0.1, warmup=0.1, decay=0.9)
     if pick_device(flags.get("device", "auto")).type == "cuda":
@@ -98,6 +99,6 @@ def stored_values(saved: Values, flags: Values, out: str) -> Values:
     is_on_the_hub = saved["format"] > 1 and not data.is_absolute()  # format 1 has only a last name
     if not ("data" in flags or is_on_the_hub or data.exists()):
         if data.name != Path(usual).name:
-            raise ValueError(f"cannot find {data}, which {out} was trained on; name it with --data")
+            raise UserError(f"cannot find {data}, which {out} was trained on; name it with --data")
         values["data"] = usual
     return values

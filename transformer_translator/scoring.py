@@ -13,6 +13,7 @@ import torch
 from transformer import EOS, Transformer, length_buckets
 
 from .clock import seconds_awake
+from .commands import UserError
 from .guards import NOT_FINITE
 from .log import say
 from .model_file import MODEL_FACTS, load_file
@@ -104,7 +105,7 @@ class Scorer:
             batch = [translator.pad([side[row] for row in rows]) for side in (sources, targets)]
             total += self.run.loss(translator.model, *batch)[1].item()
         if not math.isfinite(total):
-            raise ValueError(NOT_FINITE)
+            raise UserError(NOT_FINITE)
         return total / int(lengths[:, 1].sum())
 
     def evaluate(self) -> None:

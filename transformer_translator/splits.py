@@ -13,6 +13,7 @@ from pathlib import Path
 import datasets
 import filelock
 
+from .commands import UserError
 from .headings import find_keys
 from .hub import WAYS_OUT, is_in_hub_layout, load_from_hub
 from .log import say
@@ -43,7 +44,7 @@ def load_splits(s: Settings) -> tuple[dict[str, datasets.Dataset], str]:
         shutil.copytree(path, name, dirs_exist_ok=True)
     splits = load_from_hub(name, s, str(cache) if path.exists() else None)
     if "train" not in splits:
-        raise ValueError(f"{s.data} has no train split for this pair{WAYS_OUT}")
+        raise UserError(f"{s.data} has no train split for this pair{WAYS_OUT}")
     if named := [split for split in s.validation.split(",") if split in splits]:
         splits = {"validation" if key == named[0] else key: rows for key, rows in splits.items()}
     if "validation" not in splits:  # these rows are then dropped from training, as held out
@@ -71,7 +72,7 @@ def convert(path: Path, s: Settings, cache: Path) -> Path:
                     raise
                 first = f'transformer-prepare "{path}" --source {s.source} --target {s.target}'
                 how = f"That flag is for: {first} --out corpus; then train with --data corpus"
-                raise ValueError(f"{error}\n{how}") from error
+                raise UserError(f"{error}\n{how}") from error
             report.write_text(printed.getvalue(), encoding="utf-8")
     say(report.read_text(encoding="utf-8"), end="")
     return folder
@@ -118,5 +119,5 @@ def texts(split: datasets.Dataset, s: Settings) -> Iterator[tuple[str, str]]:
         keys = find_keys(list(rows[0]), [s.source, s.target])
         if not keys or not all(isinstance(rows[0][key], str | None) for key in keys):
             cause = f"the rows of {s.data} do not have both {s.source} and {s.target} as text"
-            raise ValueError(f"{cause}, but {', '.join(rows[0])}; use --source and --target")
+            raise UserError(f"{cause}, but {', '.join(rows[0])}; use --source and --target")
         yield from ((row[keys[0]] or "", row[keys[1]] or "") for row in rows)

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
+from .commands import UserError
 from .settings import BUDGETS, Settings
 
 
@@ -51,6 +52,6 @@ class State:
         if is_same or (is_spent and self.finished):
             return
         if is_spent:
-            raise ValueError(f"{s.out} has already spent that budget; give it a larger one")
+            raise UserError(f"{s.out} has already spent that budget; give it a larger one")
         self.unit, self.start, self.end, self.finished = unit, spent, end, False
         self.first_epoch, self.last_epoch = self.epochs, s.max_epochs

@@ -9,6 +9,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
+from .commands import UserError
 from .headings import CODES, NAMELESS, column_name, find_pair
 from .text_files import MAX_LINE, Pair, read_json_lines, read_lines
 
@@ -46,7 +47,7 @@ def read_rows(lines: Iterable[str], separator: str, *, strict: bool = True) -> I
                 yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:
-        raise ValueError(
+        raise UserError(
             f'line {start}: a quoted cell does not close properly ({error}); inside one, write "" '
             "for a quotation mark"
         ) from error
@@ -58,12 +59,12 @@ def find_header(rows: list[Row], wanted: list[list[str]]) -> tuple[Row, list[int
         try:
             columns = find_pair(cells, wanted)
         except ValueError as error:
-            raise ValueError(f"line {line}: {error}") from None
+            raise UserError(f"line {line}: {error}") from None
         if columns:
             below = [row for _, row in rows[index + 1 :] if row != cells]
             if below and all(any(row[c : c + 1] == [cells[c]] for c in columns) for row in below):
                 cause = f"line {line}: every row has columns of language codes"
-                raise ValueError(f"{cause}; pick the two of text, as in --columns 3 4")
+                raise UserError(f"{cause}; pick the two of text, as in --columns 3 4")
             return (line, cells), columns
     return None
 
@@ -78,9 +79,9 @@ def pick_separator(samples: dict[str, list[Row]]) -> str:
             return separator
     winners = [separator for separator in votes if votes[separator] == max(votes.values())]
     if not votes[winners[0]]:
-        raise ValueError("line 1: found no two columns between tabs, semicolons or commas")
+        raise UserError("line 1: found no two columns between tabs, semicolons or commas")
     if len(winners) > 1:
-        raise ValueError("line 1: more than one separator fits; name it with --separator")
+        raise UserError("line 1: more than one separator fits; name it with --separator")
     return winners[0]
 
 
@@ -89,11 +90,11 @@ def pick_columns(rows: list[Row], args: Reading) -> list[int]:
     line, first = rows[0]
     if args.columns:
         if not all(name.isdecimal() and 0 < int(name) <= len(first) for name in args.columns):
-            raise ValueError(f"line {line}: found no columns {args.columns} in {first}")
+            raise UserError(f"line {line}: found no columns {args.columns} in {first}")
         return [int(name) - 1 for name in args.columns]
     named = {column_name(cell) for cell in first} & CODES.keys()
     if len(named) > 1 or named & {column_name(args.source), column_name(args.target)}:
-        raise ValueError(
+        raise UserError(
             f"line {line}: the header {first} does not name {args.source} and {args.target}; "
             "use --source and --target, or --columns"
         )
@@ -102,7 +103,7 @@ def pick_columns(rows: list[Row], args: Reading) -> list[int]:
         table = zip_longest(*(cells for _, cells in rows), fillvalue="")
         columns = [i for i, cells in enumerate(table) if has_words(cells[1:] or cells)]
     if len(columns) != 2:
-        raise ValueError(
+        raise UserError(
             f"line {line}: {len(first)} columns, and no header names {args.source} and "
             f"{args.target}; pick two by heading or by number, as in --columns 1 2"
         )
@@ -160,7 +161,7 @@ def read_table(path: Path, args: Reading) -> Iterator[Pair]:
         separator = pick_separator(samples)
         rows = [row for row in samples[separator] if sum(map(bool, row[1])) > 1]  # not a title
         if not rows:
-            raise ValueError("line 1: no row has text in two columns")
+            raise UserError("line 1: no row has text in two columns")
         (start, first), columns = rows[0], pick_columns(rows, args)
     is_header = header or looks_like_a_header(rows, columns, args)
     sample = [
@@ -185,12 +186,12 @@ def read_table(path: Path, args: Reading) -> Iterator[Pair]:
         elif args.skip_ragged:
             yield separator.join(cells), ""  # counted with the pairs that lack a side
         elif is_joined:
-            raise ValueError(
+            raise UserError(
                 f"line {line}: a quotation mark joins this row to the next. Mend it, or if the "
                 "cell really has several lines, join them; or use --skip-ragged"
             )
         else:
-            raise ValueError(
+            raise UserError(
                 f"line {line} has {len(cells)} cells where line {start} has {len(first)}: is a "
                 "separator missing, or part of a sentence? Mend it, or use --skip-ragged"
             )

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 
+from .commands import UserError
 from .headings import find_keys
 
 Pair = tuple[str, str]
@@ -22,15 +23,15 @@ def read_lines(path: Path, encoding: str, newline: str) -> Iterator[str]:
         with opener(path, "rt", encoding=encoding, errors="surrogateescape", newline=newline) as f:
             for number, line in enumerate(iter(lambda: f.readline(MAX_LINE + 1), ""), 1):
                 if NOT_TEXT.search(line):
-                    raise ValueError(
+                    raise UserError(
                         f"{path}, line {number}: this is not {encoding} text. Save the file as "
                         "UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16"
                     )
                 if len(line) > MAX_LINE:
-                    raise ValueError(f"{path}, line {number}: over {MAX_LINE:,} characters long")
+                    raise UserError(f"{path}, line {number}: over {MAX_LINE:,} characters long")
                 yield line.lstrip("\ufeff")  # a byte-order mark, also where files were joined
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"{path} is not a whole gzip file ({error}); fetch it again") from error
+        raise UserError(f"{path} is not a whole gzip file ({error}); fetch it again") from error
 
 
 def read_aligned(paths: list[Path], encoding: str) -> Iterator[Pair]:
@@ -41,11 +42,11 @@ def read_aligned(paths: list[Path], encoding: str) -> Iterator[Pair]:
         if None in lines:  # blank lines at the end of one file do no harm
             unmatched = unmatched or any(line and line.strip() for line in lines)
         elif counts[0] == 1 and any("\r" in line.strip() and "\n" not in line for line in lines):
-            raise ValueError(f"{paths[0]}: its lines end in a lone CR; save it with LF or CRLF")
+            raise UserError(f"{paths[0]}: its lines end in a lone CR; save it with LF or CRLF")
         else:
             yield lines[0], lines[1]
     if unmatched:
-        raise ValueError(
+        raise UserError(
             f"{paths[0]} has {counts[0]:,} lines but {paths[1]} has {counts[1]:,}; "
             "line n of one must translate line n of the other"
         )
@@ -62,13 +63,13 @@ def read_json_lines(lines: Iterable[str], languages: Sequence[str]) -> Iterator[
             row = row["translation"] if isinstance(row.get("translation"), dict) else row
         except (ValueError, AttributeError, RecursionError):
             cause = f"line {number} is not one JSON object"
-            raise ValueError(f"{cause}; JSON is read as JSON Lines, with a pair a line") from None
+            raise UserError(f"{cause}; JSON is read as JSON Lines, with a pair a line") from None
         if not (names and row.keys() >= set(names)):
             names = find_keys(list(row), languages) or []
         if not names:
             cause = f"line {number} has the keys {list(row)}, not {' and '.join(languages)}"
-            raise ValueError(f"{cause}; use --source and --target, or --columns")
+            raise UserError(f"{cause}; use --source and --target, or --columns")
         a, b = ("" if row[name] is None else row[name] for name in names)
         if not (isinstance(a, str) and isinstance(b, str)) or NOT_TEXT.search(a + b):
-            raise ValueError(f"line {number}: {' and '.join(names)} must both hold text")
+            raise UserError(f"line {number}: {' and '.join(names)} must both hold text")
         yield a, b

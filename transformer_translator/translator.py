@@ -22,6 +22,7 @@ from transformer import (
     pick_precision,
 )
 
+from .commands import UserError
 from .model_file import MODEL_FACTS, load_model
 from .pasted_text import MAX_LINE, SEPARATORS, Habits, conform, tidy, visible, without_title_case
 from .stand_ins import ATTEMPTS, disguise, has_words, known_scripts, peel, restore, take_apart
@@ -57,7 +58,7 @@ class Translator:
             facts = {name: saved[name] for name in MODEL_FACTS}
             tokenizer = load_tokenizer(saved["tokenizer"])
         except Exception as error:
-            raise ValueError(f"{path} is not a whole model; use a run's model.pt") from error
+            raise UserError(f"{path} is not a whole model; use a run's model.pt") from error
         precision = pick_precision(place) if half else torch.float32
         return cls(model.to(place, precision).eval(), tokenizer, **facts)
 
@@ -65,7 +66,7 @@ class Translator:
         """0 for the run's source into its target, 1 for the way back."""
         languages = [language.lower() for language in self.targets]
         if to is not None and to.lower() not in languages:
-            raise ValueError(f"this model translates into {' and '.join(self.targets)}, not {to}")
+            raise UserError(f"this model translates into {' and '.join(self.targets)}, not {to}")
         return 0 if to is None else languages.index(to.lower())
 
     def reads(self, to: str | None) -> str:
@@ -74,7 +75,7 @@ class Translator:
     def encode(self, sentence: str, to: str | None = None) -> list[int]:
         """The encoder's input: the direction's tag if there is a choice, the tokens, and EOS."""
         if re.search("[\udc80-\udcff]", sentence):  # how Python hands over undecodable bytes
-            raise ValueError("the text is not UTF-8; set your terminal's encoding to UTF-8")
+            raise UserError("the text is not UTF-8; set your terminal's encoding to UTF-8")
         tag = [TAGS[self.direction(to)]] if len(self.targets) > 1 else []
         return [*tag, *self.tokenizer.encode(plain(sentence)).ids, EOS]
 
@@ -93,7 +94,7 @@ class Translator:
     def search_in_batches(self, sources: list[list[int]], beam: int) -> list[list[int]]:
         """search() for any number of encoded sentences. A blank one gets no tokens."""
         if not 1 <= beam <= 100:
-            raise ValueError(f"the beam must be from 1 to 100, not {beam}")
+            raise UserError(f"the beam must be from 1 to 100, not {beam}")
         blank = len(self.encode(""))
         waiting = [i for i, ids in enumerate(sources) if len(ids) > blank]
         waiting.sort(key=lambda i: len(sources[i]))  # similar lengths need little padding
@@ -141,7 +142,7 @@ class Translator:
         if isinstance(texts, str):
             raise TypeError('translate takes a list of texts: translate(["..."])')
         if any(len(text) > MAX_LINE for text in texts):
-            raise ValueError(f"a text has over {MAX_LINE:,} characters; split it into paragraphs")
+            raise UserError(f"a text has over {MAX_LINE:,} characters; split it into paragraphs")
         habits = self.habits[self.reads(to)]
         split = [list(self.split(visible(text), habits)) for text in texts]
         sentences = [piece for pieces in split for piece, is_language in pieces if is_language]
