@@ -4,28 +4,19 @@
     python translate.py --model runs/en-es < english.txt > spanish.txt
 
 From Python: Translator.load("runs/en-es").translate(["The house is big."])
+
+A translation is three steps: text to token ids, a search for the likeliest ids in the other
+language, and ids to text. Translator.translate_sentences() is those steps, a line each.
 """
 
 import argparse
 import sys
-from functools import partial
 
 from transformer_translator import compat
-from transformer_translator.commands import advise, run_command
+from transformer_translator.commands import advise, complain, run_command
 from transformer_translator.model_file import newest_model
-from transformer_translator.pasted_text import read_lines
+from transformer_translator.pasted_text import CUT_SHORT, CutShort, read_lines
 from transformer_translator.translator import BEAM, Translator
-
-
-def translate_sentences(
-    sentences: list[str], *, translator: Translator, to: str | None, beam: int
-) -> list[str]:
-    # 1. Text to ids: "The house" -> [388, 1042, EOS]
-    sources = [translator.encode(sentence, to) for sentence in sentences]
-    # 2. Search for the likeliest ids in the other language: beam_search() of transformer.py
-    targets = translator.search_in_batches(sources, beam)
-    # 3. Ids to text
-    return [translator.decode(ids) for ids in targets]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -46,14 +37,19 @@ def command() -> None:
     args = parse_arguments()
     translator = Translator.load(args.model or newest_model(), args.device, half=args.half)
     translator.translate([], to=args.to, beam=args.beam)  # a wrong flag should not wait for input
-    translate = partial(translate_sentences, translator=translator, to=args.to, beam=args.beam)
     advise(args.text)
-    answered = 0
+    answered, other = 0, None
     for lines in [args.text] if args.text else read_lines(sys.stdin.buffer):
+        if not other and (other := translator.likelier_direction(lines, args.to)):
+            advice = f"this looks like {translator.reads(other)}; to translate it, use --to {other}"
+            print(f"note: {advice}", file=sys.stderr)
         if args.raw:
-            done = translate(lines)
+            done = translator.translate_sentences(lines, to=args.to, beam=args.beam)
+            for number, line in enumerate(done, answered + 1):
+                if isinstance(line, CutShort):
+                    complain(f"line {number}: {CUT_SHORT}")
         else:  # the model knows only tidy single sentences, and a line may be a paragraph
-            done = translator.by_sentence(lines, args.to, translate, first_line=answered + 1)
+            done = translator.translate(lines, to=args.to, beam=args.beam, first_line=answered + 1)
         print("".join(f"{line}\n" for line in done), end="", flush=True)
         answered += len(lines)
 

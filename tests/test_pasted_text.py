@@ -3,7 +3,7 @@
 import json
 import os
 import random
-import shutil
+import re
 from pathlib import Path
 
 import pytest
@@ -12,8 +12,9 @@ import torch
 import translate
 from tests.helpers import start
 from transformer import beam_search
-from transformer_translator.model_file import FORMAT, STARTER, newest_model
-from transformer_translator.pasted_text import read_lines, writing_habits
+from transformer_translator.habits import writing_habits
+from transformer_translator.model_file import FORMAT, STARTER, load_model, newest_model
+from transformer_translator.pasted_text import read_lines
 from transformer_translator.stand_ins import disguise, take_apart
 
 ENGLISH, SPANISH = "The house is big.", "La casa es grande."
@@ -57,18 +58,15 @@ def echo(starter):
         ("\x1b[1;31mThe o\ufb03ce is o\xadpe\u200bn.\x1b[0m", "<The office is open.>"),
         ("How To See Tom in the Big Car", "<How to see Tom in the big car.>"),
         ("I told Will Long.", "<I told Will Long.>"),
-        ("what time is it", "<What time is it?>"),
-        ("can you come", "<Can you come?>"),
-        ("dónde está el tren", "<¿Dónde está el tren?>"),
-        ("donde esta el tren", "<¿Dónde está el tren?>"),
-        ("que hora es", "<¿Qué hora es?>"),
-        ("como es tarde, me voy", "<Como es tarde, me voy.>"),
-        ("como te llamas", "<¿Cómo te llamas?>"),
-        ("que te mejores", "<Que te mejores.>"),
-        ("que se diviertan", "<Que se diviertan.>"),
-        ("como pan", "<Como pan.>"),
-        ("when the sun is up", "<When the sun is up.>"),
-        ("do the dishes", "<Do the dishes.>"),
+        ("Who is Will Long?", "<Who is Will Long?>"),
+        ("vi. One\n– Two\n-Three", "vi. <One.>\n– <Two.>\n-<Three.>"),
+        ("<!-- A note. Mind it. --> Go.", "<!-- A note. Mind it. --> <Go.>"),
+        ("Type `a . b | c` now. Go.", "<Type `a . b | c` now.> <Go.>"),
+        ('See <img alt="A. B."> now.', '<See <img alt="A. B."> now.>'),
+        ("Hi {{ a | b }}, go.", "<Hi {{ a | b }}, go.>"),
+        ("I live in ........ Street.", "<I live in ........ Street.>"),
+        ("It is big.[3] It is red.", "<It is big.>[3] <It is red.>"),
+        ("| One | Two |", "| <One.> | <Two.> |"),
     ],
 )
 def test_what_the_model_is_given(text, expected, echo):
@@ -152,10 +150,48 @@ def test_one_word_in_gives_no_long_loop_out(starter):
     assert all(1 <= len(output.split()) <= 4 for output in starter.translate(words))
 
 
-def test_the_model_cannot_add_a_line(starter, monkeypatch):
-    ids = starter.tokenizer.encode("a\nb\r\u2028c").ids
+def test_the_model_cannot_add_a_line_a_control_code_or_half_a_character(starter, monkeypatch):
+    ids = starter.tokenizer.encode("a\nb\x1b\r\u2028\x9bc 🦉").ids[:-1]
     monkeypatch.setattr("transformer_translator.translator.beam_search", lambda *_, **__: [ids])
     assert starter.translate(["Hello."]) == ["a b c"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--raw"]])
+def test_a_translation_that_stops_at_its_limit_is_named(flags, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["translate.py", "--model", "starter", *flags, "", ENGLISH])
+    for module in "transformer", "transformer_translator.translator":
+        monkeypatch.setattr(f"{module}.length_limits", lambda source: 2 + 0 * source[:, 0])
+    translate.command()
+    warning = "warning: line 2: the translation stopped at its length limit\n"
+    assert capsys.readouterr() == ("\nLa casa\n", warning)
+
+
+def test_text_in_the_other_language_gets_one_line_of_advice(starter, monkeypatch, capsys):
+    spanish, english = "No sé dónde están las llaves de mi casa.", "I don't know where my keys are."
+    assert starter.likelier_direction([spanish]) == "en"
+    assert starter.likelier_direction(["", english], to="en") == "es"
+    for texts, to in ([english], None), ([spanish], "en"), (["42", "No"], None), ([], None):
+        assert starter.likelier_direction(texts, to) is None
+    monkeypatch.setattr(translate, "read_lines", lambda _: [[spanish], [spanish]])
+    monkeypatch.setattr("sys.argv", ["translate.py", "--model", "starter"])
+    translate.command()
+    out, err = capsys.readouterr()
+    assert err == "note: this looks like es; to translate it, use --to en\n"
+    assert out.splitlines() == starter.translate([spanish] * 2)  # the direction stays as asked
+
+
+def test_the_command_takes_the_route_of_the_class(run_main, monkeypatch):
+    monkeypatch.setattr(
+        translate.Translator, "translate_sentences", lambda _, s, **__: ["!"] * len(s)
+    )
+    assert run_main(translate, "--model", "starter", "One. Two.") == "! !\n"
+    assert run_main(translate, "--model", "starter", "--raw", "One. Two.") == "!\n"
+
+
+def test_a_translator_prints_as_one_line(starter):
+    assert re.fullmatch(
+        r"<Translator: en to es, es to en; [\d,]+ parameters on cpu>", repr(starter)
+    )
 
 
 def test_n_lines_in_give_n_lines_of_utf8_out_in_any_locale():
@@ -226,11 +262,13 @@ def test_a_bad_line_is_refused_after_the_good_ones_are_answered(line, fault):
             next(batches)
 
 
-def test_the_newest_run_is_the_default_but_never_the_smoke_run(capsys):
+def test_the_newest_run_is_the_default_but_never_one_of_the_preset_smoke(capsys):
     assert newest_model() == STARTER
-    for age, name in enumerate(["smoke", "new", "old"]):
+    for age, name in enumerate(["toy", "new", "old"]):
         Path("runs", name).mkdir(parents=True)
-        os.utime(shutil.copy(STARTER, Path("runs", name)), (1e9 - age, 1e9 - age))
+        path, saved = Path("runs", name, "model.pt"), load_model(STARTER)
+        torch.save(saved | {"settings": {"preset": "smoke" if name == "toy" else "tiny"}}, path)
+        os.utime(path, (1e9 - age, 1e9 - age))
     assert newest_model() == Path("runs/new/model.pt")
     assert "new" in capsys.readouterr().err
 

@@ -1,11 +1,12 @@
 """How every command of this project starts and ends."""
 
+import contextlib
 import io
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 
 class UserError(ValueError):
@@ -27,6 +28,19 @@ def run_command(command: Callable[[], None]) -> None:
         sys.exit(130)
     except (UserError, OSError) as error:  # any other is a slip in the code, with a traceback
         sys.exit(f"error: {error}")
+
+
+def complain(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def checking_flags() -> Iterator[None]:
+    """transformer.py refuses a bad value with a ValueError. In here, the value is a user's."""
+    try:
+        yield
+    except ValueError as error:
+        raise UserError(str(error)) from None
 
 
 def advise(texts: list[str]) -> None:

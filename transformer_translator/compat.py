@@ -5,16 +5,21 @@ Nothing in this project needs them. Each script hands over its globals in one li
 
 import importlib
 import inspect
+from collections.abc import Sequence
 from dataclasses import fields
 from functools import partial, partialmethod
 from operator import attrgetter
 from typing import Any
 
+from .commands import complain
+
 # For each script: the package's modules, and the names that are theirs now ("old=new" if renamed).
 MOVED = {
     "translate": {
         "model_file": "FORMAT MODEL_FACTS STARTER load_file",
-        "pasted_text": "ABBREVIATIONS Habits LOOP MAX_LINE NOT_ABBREVIATED SEPARATORS conform tidy",
+        "compat": "translate_sentences",
+        "habits": "Habits conform",
+        "pasted_text": "ABBREVIATIONS LOOP MAX_LINE NOT_ABBREVIATED SEPARATORS tidy",
         "vocabulary": "SPECIAL_TOKENS TAGS TO_SOURCE TO_TARGET load_tokenizer plain",
     },
     "prepare": {
@@ -33,7 +38,7 @@ MOVED = {
         "launch": "announce",
         "log": "say start_wandb",
         "model_file": "load_file save",
-        "pasted_text": "habits=writing_habits",
+        "habits": "habits=writing_habits",
         "scoring": "BLEU_TOKENS Translator sacrebleu score",
         "settings": "BUDGETS CHOICES FIXED PRESETS",
         "splits": "Texts cache_folder datasets load_splits spread=evenly_spaced texts",
@@ -108,3 +113,25 @@ def set_in_part(part: str, name: str, run: Any, value: Any) -> None:
         run.corpus = owner._replace(**{name: value})
     else:
         setattr(owner, name, value)
+
+
+def translate_sentences(
+    sentences: list[str], *, translator: Any, to: str | None, beam: int
+) -> list[str]:
+    return translator.translate_sentences(sentences, to=to, beam=beam)
+
+
+class OldTranslator:
+    def by_sentence(
+        self: Any,
+        texts: Sequence[str],
+        to: str | None,
+        translate: Any,
+        *,
+        warn: Any = complain,
+        first_line: int = 1,
+    ) -> list[str]:
+        return self.translate_texts(texts, self.habits[self.reads(to)], translate, warn, first_line)
+
+    def with_stand_ins(self: Any, sentences: list[str], habits: Any, translate: Any) -> list[Any]:
+        return [(done.text, done.lost) for done in self.attempts(sentences, habits, translate)]

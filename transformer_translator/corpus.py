@@ -18,14 +18,14 @@ from transformer import EOS
 from .batches import Pairs
 from .commands import UserError
 from .filters import Filter, report_dropped, ways_to_keep
+from .habits import writing_habits
 from .log import say
 from .model_file import FORMAT, load_file, load_model, load_resume, save
-from .pasted_text import writing_habits
 from .settings import TOY, Settings
 from .splits import cache_folder, checksum, evenly_spaced, load_splits, texts
 from .vocabulary import TO_SOURCE, TO_TARGET, load_tokenizer, plain, train_tokenizer
 
-CACHE_VERSION = 1  # raise it whenever the tokenizer, the filters or the cache's layout change
+CACHE_VERSION = 2  # raise it whenever the tokenizer, the filters or the cache's layout change
 INHERITED = "tokenizer", "habits", "max_length"  # from the model of --init
 CACHE_DEPENDS_ON = """source target both_directions vocab_size min_count max_pairs max_length
     max_ratio drop_repeats drop_copies validation"""

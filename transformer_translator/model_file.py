@@ -14,9 +14,10 @@ import torch
 
 from .commands import UserError
 
-FORMAT = 2  # of model.pt and resume.pt
+FORMAT = 3  # of model.pt and resume.pt
 MODEL_FACTS = "source", "targets", "max_length", "habits"  # saved as they are: see Translator
 STARTER = Path(__file__).parents[1] / "starter" / "model.pt"
+EVERYDAY = STARTER.with_name("everyday.tsv")  # generated pairs, under a title and a header
 LEAST_BLEU, MOST_LOSS = 2, 4.5  # of a run that has learnt something; loss, if it has no BLEU
 
 
@@ -98,8 +99,9 @@ def newest_model() -> Path:
     """The newest run under runs/ that has learnt something, or else the starter."""
     note = ""
     for path in sorted(Path("runs").glob("*/model.pt"), key=os.path.getmtime, reverse=True):
-        if path.parent.name == "smoke":
-            continue
+        with contextlib.suppress(UserError, KeyError):  # loading it for use will say what is wrong
+            if load_file(path)["settings"]["preset"] == "smoke":  # it knows only a toy language
+                continue
         bleu, loss = best_scores(path.parent)
         if bleu >= LEAST_BLEU if bleu is not None else (loss or 0) < MOST_LOSS:
             score = "" if bleu is None else f" (validation BLEU {bleu:.1f})"

@@ -1,19 +1,23 @@
 """Between text as people write it and the tidy single sentences that a model was trained on."""
 
+import itertools
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import BinaryIO, NamedTuple
 
 from tokenizers import Tokenizer
 
 from .commands import UserError
-from .stand_ins import EMOJI
+from .habits import Habits, conform, without_title_case
+from .stand_ins import ATTEMPTS, Kept, disguise, restore
 from .vocabulary import plain
+from .words import SPANS, has_words, known_scripts, peel, take_apart
 
 MAX_LINE = 100_000  # characters
-Habits = dict[str, Any]  # how a language was written in the training text: see conform()
+CUT_SHORT = "the translation stopped at its length limit"
+Translate = Callable[[list[str]], list[str]]
 
 # A stop after one of these words ends no sentence.
 ABBREVIATIONS = [
@@ -25,12 +29,13 @@ NOT_ABBREVIATED = "".join(rf"(?<!\b{word}\.)" for word in [*ABBREVIATIONS, INITI
 # Text is cut at these, and they pass through untranslated.
 SEPARATORS = re.compile(
     rf"""( (?<=[.!?]) (?<!\.\.) (?<!\.[a-z]\.) {NOT_ABBREVIATED} \s+   # a stop; not "e.g." or "Dr."
-    | (?: (?<=[.!?]["'”»)]) | (?<=\.\.\.) | (?<=…) ) \s+ (?-i:(?![\sa-z]))  # "Go." He went.
-    | (?<=[.!?]) (?:</\w+>|[*_“\]]){{1,5}} \s+ (?-i:(?![\sa-z]))              # **Go.** He went.
-    | (?<=[{EMOJI}\ufe0f]) \s+ (?-i:(?=[A-Z¿¡]))                             # an emoji for a stop
-    | (?<=[。！？।]) (?![」』”]) | [\t\n\v\f\r\x85\u2028\u2029|]+
+    | (?: (?<=[.!?]["'”»)]) | (?<=[^.]\.\.\.) | (?<=[^…]…) ) \s++ (?-i:(?![a-z]))   # "Go." He went.
+    | (?<=[.!?]) (?:</\w+>|[*_“\]]|\[\d+\]){{1,5}} \s++ (?-i:(?![a-z]))         # **Go.** He went.
+    | (?<=[\u2600-\u27bf\ufe0f\U0001f000-\U0001faff]) \s++ (?-i:(?=[A-Z¿¡]))   # an emoji for a stop
+    | (?<=[。！？।]) (?![」』”]) | [\t\n\v\f\r\x85\u2028\u2029]+ | (?<!\S)\|+(?!\S)
     | </?(?:p|div|br|li|[ou]l|h[1-6]|t[dhr])\b [^<>]{{0,300}} >
-    | ^\ * (?: (?:[-*+•>\#]+|\(?(?:\d+|[a-z]|[ivx]+)\)|(?-i:[a-z])\.|\[[ x]\]) \ +)+ )  # lists""",
+    | ^\ *+ (?: (?:[-–—*+•>\#]+|\(?(?:\d+|[a-z]|[ivx]+)\)|(?-i:[a-z]|[ivx]+)\.|\[[ x]\]) \ +
+             | -(?-i:(?=[¿¡]|[A-Z][a-z])) )+ )                              # lists and dialogue""",
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
 LOOP = re.compile(r"\b([^\W\d]+(?:\W+\w+){0,3}?)(?:\W+\1\b){2,}", re.IGNORECASE)  # "no, no, no"
@@ -38,83 +43,33 @@ INVISIBLE = re.compile(  # colour codes, soft hyphens, zero-width marks. Some sc
     r"\x1b\[[\d;?]*[A-Za-z]|[\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
     r"|(?<![^\x00-\u036f])[\u200c\u200d]+"
 )
-# How questions begin, in English and in Spanish.
-VERB = "(?:am|is|are|was|were|does|did|can|could|will|would|should|shall|has)(?:n't)?"
-SUBJECT = "(?:i|you|he|she|it|we|they|there|this|that|the|my|your|any\\w+)"
-ENGLISH_QUESTION = re.compile(
-    rf"""(?: (?:what|which|whose|how) (?:\ (?!{SUBJECT}\b|to\b|an?\b)\w+){{0,2}}
-         | where|when|why|who ) (?: 's | \ (?:{VERB}|do|don't|have) )\b
-    | {VERB}\ {SUBJECT}\b | (?:do|don't|have)\ (?:i|you|we|they)\b""",
-    re.VERBOSE | re.IGNORECASE,
-)
-SPANISH_QUESTION = re.compile(
-    r"(?:(?:a|de|con|en|por|para) )?(?:dónde|cuándo|cómo|quién|cuál|cuánt)"
-    r"|(?:a|de|con|en|por|para) qué|qué (?:\w+ )?(?:es|son|está\w?|ha\w+|te|tal|quiere\w?)\b",
-    re.IGNORECASE,
-)
-# Typed without accents, the same words may begin a statement ("como es tarde, me voy") or a wish
-# ("que te mejores").
-UNACCENTED_QUESTION = re.compile(
-    r"(?!que [st]e\b)(?:de )?(?:donde|como|quien|cual|cuanto|que(?: hora)?) "
-    r"(?:es|eres|son|est[aá][ns]?|hay|tal|puedo|cuestan?|se|te)\b(?!.*,)",
-    re.IGNORECASE,
-)
-ACCENTS = {
-    word.translate(str.maketrans("áéó", "aeo")): word
-    for word in "dónde cómo quién cuál cuánto qué está están estás".split()
-}
-SMALL_WORDS = "a an and as at but by for from in of on or the to with de del el en la las los y"
+
+
+class CutShort(str):
+    """A translation that the search had to end at its length limit."""
+
+
+class Attempt(NamedTuple):
+    shown: str  # the sentence as the model was given it
+    kept: Kept
+    text: str  # its translation, with what was kept put back
+    lost: list[str]
+    is_cut_short: bool
+
+    def faults(self) -> int:
+        return len(self.lost) + self.is_cut_short
+
+
+def check_encoding(text: str) -> None:
+    if re.search("[\udc80-\udcff]", text):  # how Python hands over undecodable bytes
+        raise UserError("the text is not UTF-8; set your terminal's encoding to UTF-8")
 
 
 def visible(text: str) -> str:
     """The text as it looks: no hidden characters, and ligatures as their letters."""
+    check_encoding(text)
     text = INVISIBLE.sub("", text)
     return re.sub("[\ufb00-\ufb06]", lambda joined: unicodedata.normalize("NFKC", joined[0]), text)
-
-
-def writing_habits(sentences: list[str]) -> dict[str, Any]:
-    """How one language's sentences are written, so that translate.py can make its input conform."""
-    inner_words = Counter(re.findall(r"(?<=[\w,] )\w+", "\n".join(sentences)))
-    usual = {word.lower(): word for word, _ in reversed(inner_words.most_common(30_000))}
-    stop = Counter(sentence[-1:] for sentence in sentences).most_common(1)[0][0]
-    return {
-        "spellings": {lower: word for lower, word in usual.items() if word != lower},  # "I", "Tom"
-        "capital": 2 * sum(sentence[:1].isupper() for sentence in sentences) > len(sentences),
-        "stop": stop if stop in ".。।" else "",
-    }
-
-
-def conform(sentence: str, *, spellings: dict[str, str], capital: bool, stop: str) -> str:
-    """Write a sentence the way the training text was written. Anything else confuses a model."""
-    sentence = plain(sentence)
-    if sentence.isupper():
-        sentence = re.sub(r"\w+", lambda word: spellings.get(word[0], word[0]), sentence.lower())
-    if capital:
-        sentence = re.sub(r"\w", lambda letter: letter[0].upper(), sentence, count=1)
-    if not sentence[-1].isalnum():
-        return sentence
-    if stop == "." and (start := UNACCENTED_QUESTION.match(sentence)):
-        words = [ACCENTS.get(word, word) for word in start[0].lower().split()]
-        return f"¿{' '.join(words).capitalize()}{sentence[start.end() :]}?"
-    if stop == "." and SPANISH_QUESTION.match(sentence):
-        return f"¿{sentence}?"
-    return sentence + ("?" if stop == "." and ENGLISH_QUESTION.match(sentence) else stop)
-
-
-def without_title_case(sentence: str, tokenizer: Tokenizer, spellings: dict[str, str]) -> str:
-    """In A Heading Like This, put in lower case the words that the tokenizer knows better so."""
-    words = re.findall(r"(?<![\w'’])[^\W\d]+", sentence)
-    large = [word for word in words[1:] if word not in SMALL_WORDS.split()]
-    if not large or sentence.isupper() or not all(word[0].isupper() for word in large):
-        return sentence
-
-    def usual(word: re.Match[str]) -> str:
-        lower = spellings.get(word[0].lower(), word[0].lower())
-        is_better = len(tokenizer.encode(lower).ids) < len(tokenizer.encode(word[0]).ids)
-        is_common = lower in SMALL_WORDS.split() or len(tokenizer.encode(lower).ids) == 1
-        return lower if word[0].istitle() and (is_common or is_better) else word[0]
-
-    return re.sub(r"(?<=[ -])[^\W\d]+", usual, sentence)
 
 
 def tidy(translation: str, original: str) -> str:
@@ -124,6 +79,107 @@ def tidy(translation: str, original: str) -> str:
     names = {word.lower(): word for word in re.findall(r"(?<= )[A-Z][a-z]{3,}\b", original)}
     translation = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), translation)  # copied
     return translation if LOOP.search(original) else LOOP.sub(r"\1", translation)
+
+
+class Editor:
+    """The side of a Translator that knows no model: it cuts text up, and checks what comes back."""
+
+    tokenizer: Tokenizer
+    max_length: int
+
+    @cached_property
+    def scripts(self) -> set[str]:
+        return known_scripts(self.tokenizer)
+
+    def count_tokens(self, sentence: str) -> int:
+        return len(self.tokenizer.encode(plain(sentence)).ids) + 2  # with a tag and EOS
+
+    def conform(self, sentence: str, habits: Habits) -> str:
+        usual = conform(without_title_case(sentence, self.tokenizer), **habits)
+        is_lone_word = sentence.isalpha() and usual == sentence.capitalize() + habits["stop"]
+        if is_lone_word and self.count_tokens(sentence + habits["stop"]) < self.count_tokens(usual):
+            return sentence + habits["stop"]  # a capital would cut it up
+        return usual
+
+    def split(self, text: str, habits: Habits) -> Iterator[tuple[str, bool]]:
+        """Cut text into pieces that add up to it, and say for each whether it is language."""
+        sealed = SPANS.sub(lambda span: re.sub(r"(?<=.)[\s<。！？।]", "-", span[0]), text)
+        start = 0
+        for separator in SEPARATORS.finditer(sealed):  # so none is found inside a span
+            yield from self.halve(text[start : separator.start()], habits)
+            yield text[separator.start() : separator.end()], False
+            start = separator.end()
+        yield from self.halve(text[start:], habits)
+
+    def halve(self, sentence: str, habits: Habits) -> Iterator[tuple[str, bool]]:
+        """Cut a sentence that is too long near its middle: after a clause, else after a word."""
+        if not has_words(parts := take_apart(sentence, self.scripts)):
+            yield sentence, False
+            return
+        before, core, after = peel(parts)
+        if core != sentence:
+            yield from [(before, False), *self.halve(core, habits), (after, False)]
+            return
+        length = self.count_tokens(self.conform(disguise(parts)[0], habits))
+        if length <= self.max_length or len(sentence) < 4:
+            yield sentence, True
+            return
+        middle, quarter = len(sentence) // 2, len(sentence) // 4
+        for gap in r"(?<=[,;:])\s|(?<=[，、])", r"\s", "":
+            if cuts := list(re.compile(gap).finditer(sentence, quarter, 3 * quarter)):
+                break
+        start, end = min(cuts, key=lambda cut: abs(cut.start() - middle)).span()
+        edges = itertools.pairwise(itertools.accumulate([0, *(len(part.text) for part in parts)]))
+        for part, (left, right) in zip(parts, edges, strict=True):
+            if part.kind != "text" and left < start < right:  # beside an address, not through it
+                start = end = left or right
+        yield from self.halve(sentence[:start], habits)
+        yield sentence[start:end], False
+        yield from self.halve(sentence[end:], habits)
+
+    def attempts(self, sentences: list[str], habits: Habits, translate: Translate) -> list[Attempt]:
+        """For each sentence, the first attempt that has no fault, or else the best of a few."""
+        parts = [take_apart(sentence, self.scripts) for sentence in sentences]
+        best: dict[int, Attempt] = {}
+        for number in range(ATTEMPTS):
+            waiting = [i for i in range(len(parts)) if i not in best or best[i].lost]
+            drafts = [disguise(parts[i], number) for i in waiting]
+            shown = [self.conform(draft, habits) for draft, _ in drafts]
+            for i, (draft, kept), given, output in zip(
+                waiting, drafts, shown, translate(shown), strict=True
+            ):
+                text, lost = restore(tidy(output, draft), kept)
+                attempt = Attempt(given, kept, text, lost, isinstance(output, CutShort))
+                best[i] = min(best.get(i, attempt), attempt, key=Attempt.faults)
+        return list(best.values())
+
+    def translate_texts(
+        self,
+        texts: Sequence[str],
+        habits: Habits,
+        translate: Translate,
+        warn: Callable[[str], None],
+        first_line: int,
+    ) -> list[str]:
+        """Cut texts into sentences, have them all translated at once, and put them back."""
+        if any(len(text) > MAX_LINE for text in texts):
+            raise UserError(f"a text has over {MAX_LINE:,} characters; split it into paragraphs")
+        split = [list(self.split(visible(text), habits)) for text in texts]
+        sentences = [piece for pieces in split for piece, is_language in pieces if is_language]
+        attempts, results = iter(self.attempts(sentences, habits, translate)), []
+        for line, pieces in enumerate(split, first_line):
+            done = {i: next(attempts) for i, (_, is_language) in enumerate(pieces) if is_language}
+            results.append(
+                "".join(done[i].text if i in done else p for i, (p, _) in enumerate(pieces))
+            )
+            if lost := [thing for attempt in done.values() for thing in attempt.lost]:
+                warn(f"line {line}: the translation lost or repeated {'  '.join(lost)}")
+            if any(attempt.is_cut_short for attempt in done.values()):
+                warn(f"line {line}: {CUT_SHORT}")
+            parts = (part for piece, _ in pieces for part in take_apart(piece, self.scripts))
+            if any(part.kind == "foreign" for part in parts):
+                warn(f"line {line}: text in a script that this model never saw is copied")
+        return results
 
 
 def read_lines(stream: BinaryIO) -> Iterator[list[str]]:

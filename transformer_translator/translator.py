@@ -1,14 +1,13 @@
 """A trained model with its tokenizer: text in, text out."""
 
-import itertools
 import re
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from tokenizers import Tokenizer
 
 from transformer import (
@@ -18,27 +17,26 @@ from transformer import (
     Transformer,
     beam_search,
     greedy_search,
+    length_limits,
     pick_device,
     pick_precision,
+    shift_right,
 )
 
-from .commands import UserError
+from .commands import UserError, checking_flags, complain
+from .compat import OldTranslator
+from .habits import Habits
 from .model_file import MODEL_FACTS, load_model
-from .pasted_text import MAX_LINE, SEPARATORS, Habits, conform, tidy, visible, without_title_case
-from .stand_ins import ATTEMPTS, disguise, has_words, known_scripts, peel, restore, take_apart
+from .pasted_text import CutShort, Editor, check_encoding
 from .vocabulary import TAGS, load_tokenizer, plain
 
 BEAM = 4
 ALPHA = 1.0  # of the length penalty; at the paper's 0.6, our small models' sentences fall short
-Translate = Callable[[list[str]], list[str]]
+SURE = 5  # nats; by less than this, a text may seem to be in the other language and not be
 
 
-def complain(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr)
-
-
-@dataclass
-class Translator:
+@dataclass(repr=False)
+class Translator(Editor, OldTranslator):
     model: Transformer
     tokenizer: Tokenizer
     source: str  # the language that the run translated from
@@ -46,10 +44,44 @@ class Translator:
     max_length: int  # in tokens; it has had next to no practice on longer sentences
     habits: dict[str, Habits]  # for each language that it reads
 
+    def translate_sentences(
+        self, sentences: Sequence[str], *, to: str | None = None, beam: int = BEAM
+    ) -> list[str]:
+        """Translate each sentence whole, as it is. Every translation takes these three steps."""
+        self.direction(to)
+        # 1. Text to ids: "The house" -> [388, 1042, EOS]
+        sources = [self.encode(sentence, to) for sentence in sentences]
+        # 2. Search for the likeliest ids in the other language: beam_search() of transformer.py
+        targets = self.search_in_batches(sources, beam)
+        # 3. Ids to text
+        texts = [self.decode(ids) for ids in targets]
+        limits = [length_limits(torch.tensor([ids])) for ids in sources]
+        return [
+            CutShort(text) if len(ids) >= limit else text
+            for text, ids, limit in zip(texts, targets, limits, strict=True)
+        ]
+
+    def translate(
+        self,
+        texts: Sequence[str],
+        *,
+        to: str | None = None,
+        beam: int = BEAM,
+        warn: Callable[[str], None] = complain,
+        first_line: int = 1,
+    ) -> list[str]:
+        """Translate text as people write it: words, sentences or paragraphs."""
+        if isinstance(texts, str):
+            raise TypeError('translate takes a list of texts: translate(["..."])')
+        translate = partial(self.translate_sentences, to=to, beam=beam)
+        return self.translate_texts(texts, self.habits[self.reads(to)], translate, warn, first_line)
+
     @classmethod
     def load(cls, path: str | Path, device: str = "auto", *, half: bool = False) -> "Translator":
         """Load a model.pt, or the one in a run folder. `half` asks for 16 bits, if native."""
-        saved, place = load_model(path), pick_device(device)
+        saved = load_model(path)
+        with checking_flags():
+            place = pick_device(device)
         if device == "auto" and place.type == "mps":  # it compiles and keeps a graph per shape,
             place = torch.device("cpu")  # and every step of decoding has a new shape
         try:
@@ -61,6 +93,11 @@ class Translator:
             raise UserError(f"{path} is not a whole model; use a run's model.pt") from error
         precision = pick_precision(place) if half else torch.float32
         return cls(model.to(place, precision).eval(), tokenizer, **facts)
+
+    def __repr__(self) -> str:
+        ways = ", ".join(f"{self.reads(to)} to {to}" for to in self.targets)
+        size = sum(parameter.numel() for parameter in self.model.parameters())
+        return f"<Translator: {ways}; {size:,} parameters on {self.model.embedding.table.device}>"
 
     def direction(self, to: str | None) -> int:
         """0 for the run's source into its target, 1 for the way back."""
@@ -74,13 +111,14 @@ class Translator:
 
     def encode(self, sentence: str, to: str | None = None) -> list[int]:
         """The encoder's input: the direction's tag if there is a choice, the tokens, and EOS."""
-        if re.search("[\udc80-\udcff]", sentence):  # how Python hands over undecodable bytes
-            raise UserError("the text is not UTF-8; set your terminal's encoding to UTF-8")
+        check_encoding(sentence)
         tag = [TAGS[self.direction(to)]] if len(self.targets) > 1 else []
         return [*tag, *self.tokenizer.encode(plain(sentence)).ids, EOS]
 
     def decode(self, ids: list[int]) -> str:
-        return " ".join(self.tokenizer.decode(ids).split())  # never a line break
+        """One line. A model can write any bytes, also control codes and half a character."""
+        text = re.sub(r"(?!\s)[\0-\x1f\x7f-\x9f\ufffd]", "", self.tokenizer.decode(ids))
+        return " ".join(text.split())
 
     def pad(self, rows: list[list[int]]) -> torch.Tensor:
         width, device = max(map(len, rows)), self.model.embedding.table.device
@@ -109,106 +147,26 @@ class Translator:
                 targets[i] = output
         return targets
 
-    def translate_sentences(
-        self, sentences: Sequence[str], *, to: str | None = None, beam: int = BEAM
-    ) -> list[str]:
-        """Translate each sentence whole, as it is."""
-        self.direction(to)
-        sources = [self.encode(sentence, to) for sentence in sentences]
-        return [self.decode(ids) for ids in self.search_in_batches(sources, beam)]
+    @torch.inference_mode()
+    def likelier_direction(self, texts: Sequence[str], to: str | None = None) -> str | None:
+        """The other language, if the first texts seem to be in the one that they should become.
 
-    def translate(
-        self,
-        texts: Sequence[str],
-        *,
-        to: str | None = None,
-        beam: int = BEAM,
-        warn: Callable[[str], None] = complain,
-    ) -> list[str]:
-        """Translate text as people write it: words, sentences or paragraphs."""
-        translate = partial(self.translate_sentences, to=to, beam=beam)
-        return self.by_sentence(texts, to, translate, warn=warn)
-
-    def by_sentence(
-        self,
-        texts: Sequence[str],
-        to: str | None,
-        translate: Translate,
-        *,
-        warn: Callable[[str], None] = complain,
-        first_line: int = 1,
-    ) -> list[str]:
-        """Cut texts into sentences, have them all translated at once, and put them back."""
-        if isinstance(texts, str):
-            raise TypeError('translate takes a list of texts: translate(["..."])')
-        if any(len(text) > MAX_LINE for text in texts):
-            raise UserError(f"a text has over {MAX_LINE:,} characters; split it into paragraphs")
+        Given an empty source, the decoder is a language model of whatever its tag asks for.
+        """
         habits = self.habits[self.reads(to)]
-        split = [list(self.split(visible(text), habits)) for text in texts]
-        sentences = [piece for pieces in split for piece, is_language in pieces if is_language]
-        translations, results = iter(self.with_stand_ins(sentences, habits, translate)), []
-        for line, pieces in enumerate(split, first_line):
-            done = [next(translations) if is_language else (p, []) for p, is_language in pieces]
-            results.append("".join(text for text, _ in done))
-            if lost := [thing for _, missing in done for thing in missing]:
-                warn(f"line {line}: the translation lost or repeated {'  '.join(lost)}")
-            parts = (part for piece, _ in pieces for part in take_apart(piece, self.scripts))
-            if any(part.kind == "foreign" for part in parts):
-                warn(f"line {line}: text in a script that this model never saw is copied")
-        return results
+        samples = [text[:200] for text in texts if text.strip()][:5]
+        pieces = [
+            p for text in samples for p, is_language in self.split(text, habits) if is_language
+        ]
+        if len(self.targets) < 2 or not pieces:
+            return None
+        target = self.pad([self.encode(piece)[1:] for piece in pieces[:5]])
 
-    def with_stand_ins(
-        self, sentences: list[str], habits: Habits, translate: Translate
-    ) -> list[tuple[str, list[str]]]:
-        """Each sentence's translation, and what it lacks after the best of a few attempts."""
-        parts = [take_apart(sentence, self.scripts) for sentence in sentences]
-        best: dict[int, tuple[str, list[str]]] = {}
-        for attempt in range(ATTEMPTS):
-            waiting = [i for i in range(len(parts)) if i not in best or best[i][1]]
-            drafts = [disguise(parts[i], attempt) for i in waiting]
-            outputs = translate([self.conform(shown, habits) for shown, _ in drafts])
-            for i, (shown, kept), output in zip(waiting, drafts, outputs, strict=True):
-                found = restore(tidy(output, shown), kept)
-                best[i] = min(found, best.get(i, found), key=lambda result: len(result[1]))
-        return list(best.values())
+        def surprise(language: str) -> torch.Tensor:
+            logits = self.model(
+                self.pad([self.encode("", language)] * len(target)), shift_right(target)
+            )
+            return F.cross_entropy(logits.mT.float(), target, ignore_index=PAD, reduction="sum")
 
-    @cached_property
-    def scripts(self) -> set[str]:
-        return known_scripts(self.tokenizer)
-
-    def conform(self, sentence: str, habits: Habits) -> str:
-        if sentence.isalpha() and sentence.islower():  # a lone word, which a capital may cut up
-            if len(self.encode(sentence)) < len(self.encode(sentence.capitalize())):
-                return sentence + habits["stop"]
-        return conform(without_title_case(sentence, self.tokenizer, habits["spellings"]), **habits)
-
-    def split(self, text: str, habits: Habits) -> Iterator[tuple[str, bool]]:
-        """Cut text into pieces that add up to it, and say for each whether it is language."""
-        for index, piece in enumerate(SEPARATORS.split(text)):  # every other one is a separator
-            yield from [(piece, False)] if index % 2 else self.halve(piece, habits)
-
-    def halve(self, sentence: str, habits: Habits) -> Iterator[tuple[str, bool]]:
-        """Cut a sentence that is too long near its middle: after a clause, else after a word."""
-        if not has_words(parts := take_apart(sentence, self.scripts)):
-            yield sentence, False
-            return
-        before, core, after = peel(parts)
-        if core != sentence:
-            yield from [(before, False), *self.halve(core, habits), (after, False)]
-            return
-        length = len(self.encode(self.conform(disguise(parts)[0], habits)))
-        if length <= self.max_length or len(sentence) < 4:
-            yield sentence, True
-            return
-        middle, quarter = len(sentence) // 2, len(sentence) // 4
-        for gap in r"(?<=[,;:])\s|(?<=[，、])", r"\s", "":
-            if cuts := list(re.compile(gap).finditer(sentence, quarter, 3 * quarter)):
-                break
-        start, end = min(cuts, key=lambda cut: abs(cut.start() - middle)).span()
-        edges = itertools.pairwise(itertools.accumulate([0, *(len(part.text) for part in parts)]))
-        for part, (left, right) in zip(parts, edges, strict=True):
-            if part.kind != "text" and left < start < right:  # beside an address, not through it
-                start = end = left or right
-        yield from self.halve(sentence[:start], habits)
-        yield sentence[start:end], False
-        yield from self.halve(sentence[end:], habits)
+        asked, other = self.targets[self.direction(to)], self.reads(to)
+        return other if surprise(other) - surprise(asked) > SURE else None
