@@ -40,12 +40,20 @@ CSS = """
         font-family: monospace; font-size: 15px; overflow-wrap: anywhere; background: #58c2 }
 .chip small { display: block; opacity: 0.7; font-size: 11px }
 #heatmap div { overflow: auto }
+#note p { border-left: 4px solid #d80; background: #fb32; padding: 4px 8px; margin: 2px 0 }
+.old #translation textarea, .old #heatmap, .old #note { opacity: 0.3 }
+.old #translation [data-testid=block-info]::after { content: " (of the text before your edit)" }
 .chip.new { background: #fb38; border-color: #d80 }
 """
 CTRL_ENTER = """<script>addEventListener("keydown", event => {
   if (event.key == "Enter" && (event.ctrlKey || event.metaKey) && event.target.closest("#text"))
     document.getElementById("translate").click()
 })</script>"""
+# The result is old while the text differs from the one that was translated.
+MARK_OLD = "(text, done) => { document.body.classList.toggle('old', text != done) }"
+LEGEND = """<p>Each row is a token of the translation, and is darkest where the model looked as it
+wrote it. [TO TARGET] or [TO SOURCE] tells the model which language to write, [EOS] ends a sentence,
+and a leading - marks a piece that continues a word.</p>"""
 
 
 def paragraphs(lines: list[str]) -> str:
@@ -78,21 +86,26 @@ def build(paths: list[Any]) -> gr.Blocks:
         for to in translator.targets:
             pairs[f"{translator.reads(to)} → {to}, {model}"] = translator, to
 
-    def translate(text: str, pair: str, beam: int) -> tuple[str, str, str, str]:
-        """The translation, its notes, its heatmap, and what the model is."""
+    def translate(text: str, pair: str, beam: int) -> tuple[str, str, str, str, str]:
+        """The translation, its notes, its heatmap, what the model is, and the text."""
         translator, to = pairs[pair]
         about, notes = describe(pair, translator), list[str]()
         if problem := complaint(text):
-            return "", problem, "", about
+            return "", paragraphs([problem]), "", about, text
+        if other := translator.likelier_direction([text], to):
+            language = translator.reads(other)
+            notes.append(
+                f"This looks like {language}; to translate it, choose {language} → {other}."
+            )
         lines = translator.translate(text.split("\n"), to=to, beam=beam, warn=notes.append)
         try:
             seen = record(translator, text, to, beam)
-        except ValueError:
+        except UserError:
             heatmap, notes = "", notes or ["There are no words here, so the text is copied."]
         else:
-            heatmap = picture(attention_figure(translator.tokenizer, seen))
+            heatmap = picture(attention_figure(translator.tokenizer, seen)) + LEGEND
             notes += [] if seen.is_whole else ["The heatmap shows the first part of the text."]
-        return "\n".join(lines), paragraphs(notes), heatmap, about
+        return "\n".join(lines), paragraphs(notes), heatmap, about, text
 
     def tokenize(text: str, pair: str) -> tuple[str, str, Any]:
         tokenizer = pairs[pair][0].tokenizer
@@ -109,15 +122,19 @@ def build(paths: list[Any]) -> gr.Blocks:
         about = gr.HTML(elem_id="about")
         with gr.Tab("Translate"), gr.Row():
             with gr.Column():
-                text = gr.Textbox("The red house is big.", label="Text", lines=3, elem_id="text")
+                box: dict[str, Any] = {"lines": 3, "max_lines": 5}  # so that all stays in view
+                text = gr.Textbox("The red house is big.", label="Text", elem_id="text", **box)
+                translated = gr.Textbox(visible="hidden")
                 with gr.Row():
                     pair = gr.Dropdown(list(pairs), label="Languages and model", scale=3)
                     beam = gr.Dropdown(
                         list(range(1, 11)), value=BEAM, label="Beam width", min_width=100
                     )
                 button = gr.Button("Translate (Ctrl+Enter)", variant="primary", elem_id="translate")
-                translation = gr.Textbox(label="Translation", lines=3, interactive=False)
-                note = gr.HTML(elem_id="note")
+                note = gr.HTML(elem_id="note", padding=False)
+                translation = gr.Textbox(
+                    label="Translation", interactive=False, elem_id="translation", **box
+                )
             with gr.Column():
                 heatmap = gr.HTML(elem_id="heatmap")
         with gr.Tab("Tokenizer"):
@@ -127,8 +144,9 @@ def build(paths: list[Any]) -> gr.Blocks:
             merged = gr.HTML(elem_id="merged")
         # record() hooks into the model, so only one translation may run at a time: the default.
         asks = [button.click, pair.change, beam.change, page.load]
-        results = [translation, note, heatmap, about]
+        results = [translation, note, heatmap, about, translated]
         gr.on(asks, translate, [text, pair, beam], results, trigger_mode="always_last")
+        gr.on([text.change, translated.change], None, [text, translated], js=MARK_OLD)
         live: dict[str, Any] = {"trigger_mode": "always_last", "show_progress": "hidden"}
         changes = [sample.change, pair.change, page.load]
         gr.on(changes, tokenize, [sample, pair], [views, merged, step], **live)

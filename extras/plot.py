@@ -10,6 +10,8 @@ python extras/plot.py positions --out positions.png
 import argparse
 import math
 import sys
+import unicodedata
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +25,13 @@ from extras.recording import Recording, record, spell
 from transformer import BOS, EOS, PAD, causal_mask, padding_mask, sinusoidal_positions
 from transformer_translator.commands import UserError, run_command
 from transformer_translator.model_file import newest_model
+from transformer_translator.stand_ins import Kept, places
 from transformer_translator.translator import Translator
 
 try:
     import matplotlib
     from matplotlib.figure import Figure
+    from matplotlib.font_manager import FontProperties, findfont, get_font
     from matplotlib.ticker import LogFormatter
 except ImportError:
     sys.exit('error: matplotlib is missing; pip install ".[plot]"')
@@ -40,18 +44,41 @@ KINDS = {  # its title, and what its rows and columns are
 }
 
 
-def labels(tokenizer: Tokenizer, ids: list[int]) -> tuple[list[str], Tensor]:
-    """Labels, and which tokens each covers [labels, tokens]: a character's bytes stay together."""
-    groups: list[list[int]] = []
-    for token in ids:
-        unfinished = groups and spell(tokenizer, groups[-1]).endswith("\ufffd") and token != EOS
-        groups.append([*groups.pop(), token] if unfinished else [token])
-    texts = [spell(tokenizer, group) for group in groups]
+def drawable(text: str) -> str:
+    """Short, and with a name in place of an emoji that the font lacks."""
+    has, shown = get_font(findfont(FontProperties())).get_char_index, ""
+    for character in text:
+        if character.isalnum() or (has(ord(character)) and character.isprintable()):
+            shown += character
+        elif unicodedata.category(character) == "So":
+            shown += f":{unicodedata.name(character).lower()}:"
+    return shown if len(shown) <= 30 else shown[:29] + "…"
+
+
+def labels(
+    tokenizer: Tokenizer, ids: list[int], kept: Kept | None = None
+) -> tuple[list[str], Tensor]:
+    """Labels, and which tokens each covers [labels, tokens].
+
+    A character's bytes stay together. So do a stand-in's digits, under the name of what it keeps.
+    """
+    whole, things = spell(tokenizer, ids), {k: cycle(v) for k, v in (kept or {}).items()}
+    spans = [(*place.span(), next(things[key])) for place, key in places(whole, kept or {})]
+    texts, sizes, start = [], [0], 0
+    for count in range(1, len(ids) + 1):
+        so_far, sizes[-1] = spell(tokenizer, ids[:count]), sizes[-1] + 1
+        end = len(so_far)
+        if whole.startswith(so_far) and not any(left < end < right for left, right, _ in spans):
+            text = whole[start:end]
+            for left, right, thing in reversed(spans):
+                if start <= left < end:
+                    text = text[: left - start] + thing + text[right - start :]
+            texts, sizes, start = [*texts, text], [*sizes, 0], end
     marked = [  # "cas" "-ita"
-        "-" * (before[-1:].isalnum() and text[0].isalnum()) + (text.strip() or "␣")
+        "-" * (before[-1:].isalnum() and text[:1].isalnum()) + (drawable(text.strip()) or "␣")
         for before, text in zip(["", *texts], texts, strict=False)
     ]
-    return marked, torch.block_diag(*(torch.ones(1, len(group)) for group in groups))
+    return marked, torch.block_diag(*(torch.ones(1, size) for size in sizes[:-1]))
 
 
 def attention_figure(
@@ -70,8 +97,9 @@ def attention_figure(
         layer = seen.alignment_layer() + 1 if kind == "cross" else 1
     layers = [layer] if layer else range(1, len(weights) + 1)
     queries = {"cross": seen.target, "encoder": seen.source, "decoder": prefix}[kind]
-    rows, row_tokens = labels(tokenizer, queries)
-    columns, column_tokens = labels(tokenizer, prefix if kind == "decoder" else seen.source)
+    rows, row_tokens = labels(tokenizer, queries, seen.kept)
+    keys = prefix if kind == "decoder" else seen.source
+    columns, column_tokens = labels(tokenizer, keys, seen.kept)
     weights = (row_tokens / row_tokens.sum(dim=1, keepdim=True)) @ weights @ column_tokens.T
     weights = weights if heads else weights.mean(dim=1, keepdim=True)
 

@@ -1,6 +1,6 @@
 """Translate one sentence, and keep what the model did on the way. For explain, plot and demo."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -8,10 +8,10 @@ import torch
 from tokenizers import Tokenizer, decoders
 from torch import Tensor
 
-from transformer import EOS, MultiHeadAttention, PerHeadAttention, attention, shift_right
+from transformer import EOS, PerHeadAttention, attention, shift_right
 from transformer_translator.commands import UserError
 from transformer_translator.pasted_text import MAX_LINE, visible
-from transformer_translator.stand_ins import disguise, take_apart
+from transformer_translator.stand_ins import Kept
 from transformer_translator.translator import BEAM, Translator
 
 
@@ -23,6 +23,7 @@ class Recording:
     target: list[int]
     probabilities: Tensor  # [T, V], of the token at each place in the target
     attention: dict[str, Tensor]  # "encoder", "decoder" and "cross": each [layers, H, Q, M]
+    kept: Kept = field(default_factory=dict)  # what the sentence's stand-ins stand for
 
     def alignment_layer(self) -> int:
         """The decoder layer whose cross-attention says most about which word became which.
@@ -36,7 +37,7 @@ class Recording:
 
 def weights_of(layer: Any, x: Tensor, memory: Tensor | None = None, *, mask: Tensor) -> Tensor:
     """Where the heads of any of the three attentions look: [B, H, Q, M]."""
-    if isinstance(layer, MultiHeadAttention):
+    if hasattr(layer, "weights"):
         return layer.weights(x, memory, mask=mask)
     heads: Any = layer.heads if isinstance(layer, PerHeadAttention) else [layer]
     seen = x if memory is None else memory
@@ -45,7 +46,7 @@ def weights_of(layer: Any, x: Tensor, memory: Tensor | None = None, *, mask: Ten
 
 @torch.inference_mode()
 def record(translator: Translator, text: str, to: str | None = None, beam: int = BEAM) -> Recording:
-    """Record the first piece that translate.py would cut from the text."""
+    """Record the first piece that translate.py would cut from the text, in the attempt it takes."""
     if len(text) > MAX_LINE:
         raise UserError(f"the text has over {MAX_LINE:,} characters; give one sentence")
     model, habits = translator.model, translator.habits[translator.reads(to)]
@@ -54,7 +55,8 @@ def record(translator: Translator, text: str, to: str | None = None, beam: int =
     )
     if not (first := next(pieces, "")):
         raise UserError("there are no words to translate; give a sentence")
-    sentence = translator.conform(disguise(take_apart(first, translator.scripts))[0], habits)
+    translate = partial(translator.translate_sentences, to=to, beam=beam)
+    sentence, kept, *_ = translator.attempts([first], habits, translate)[0]
     source = translator.pad([translator.encode(sentence, to)])
     target = translator.pad([[*translator.search(source, beam)[0], EOS]])
 
@@ -77,7 +79,7 @@ def record(translator: Translator, text: str, to: str | None = None, beam: int =
             hook.remove()
     weights = {kind: torch.stack(layers) for kind, layers in seen.items()}
     ids = source[0].tolist(), target[0].tolist()
-    return Recording(sentence, next(pieces, None) is None, *ids, probabilities, weights)
+    return Recording(sentence, next(pieces, None) is None, *ids, probabilities, weights, kept)
 
 
 def spell(tokenizer: Tokenizer, ids: list[int]) -> str:

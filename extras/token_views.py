@@ -2,6 +2,7 @@
 
 import html
 import json
+import unicodedata
 from collections.abc import Sequence
 from itertools import groupby, islice, pairwise
 
@@ -44,6 +45,16 @@ def merge_steps(tokenizer: Tokenizer, text: str) -> list[tuple[str, str, list[st
     return steps
 
 
+def named(text: str) -> str:
+    """A character that has no picture of its own, such as an emoji's joiner, gets its name."""
+    return "".join(
+        f"⟨{unicodedata.name(c, f'U+{ord(c):04X}').lower()}⟩"
+        if not c.isprintable() or unicodedata.name(c, "").startswith("VARIATION")
+        else c.replace(" ", "␣")
+        for c in text
+    )
+
+
 def readable(pieces: Sequence[str], text: str) -> list[str]:
     """The vocabulary writes a sign for each byte, as in Ã±. Show the text's characters instead."""
     text = " " + text  # as the tokenizer has it
@@ -54,7 +65,7 @@ def readable(pieces: Sequence[str], text: str) -> list[str]:
         for at, group in groupby(islice(each_byte, len(piece)), key=lambda byte: byte[0]):
             numbers, size = [str(n) for _, n in group], len(text[at].encode())
             which = f"(byte {'+'.join(numbers)} of {size})" if len(numbers) < size else ""
-            label += text[at].replace(" ", "␣") + which
+            label += named(text[at]) + which
         labels.append(label)
     return labels
 
@@ -76,7 +87,7 @@ def three_ways(tokenizer: Tokenizer, text: str) -> str:
     labels = readable(subwords.tokens, text)
     numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
     views = [
-        ("Characters", "Unicode's numbers", list(text.replace(" ", "␣")), list(map(ord, text))),
+        ("Characters", "Unicode's numbers", list(map(named, text)), list(map(ord, text))),
         ("Words", "numbered as they first appear", words, [numbers[word] for word in words]),
         ("Subwords", "the model's ids; ␣ is a space", labels, subwords.ids),
     ]

@@ -120,6 +120,21 @@ def test_pasted_text_is_treated_as_on_the_command_line(page, api, starter):
         api.expect(page.locator("#note")).to_contain_text(note)
 
 
+def test_messages_are_in_view_and_an_old_result_is_marked(page, api):
+    page.set_viewport_size({"width": 1280, "height": 800})
+    for text, note in ("word\n" * 600, "3,000 char"), ("No sé dónde está mi perro.", "es → en"):
+        ask(page, text)
+        api.expect(page.locator("#note")).to_contain_text(note)
+        api.expect(page.locator("#note")).to_be_in_viewport(ratio=1)
+    api.expect(page.locator("#heatmap")).to_contain_text("[EOS] ends a sentence")
+    output = page.get_by_label("Translation")
+    api.expect(output).to_have_css("opacity", "1")
+    page.get_by_label("Text", exact=True).fill("Another text.")
+    api.expect(output).to_have_css("opacity", "0.3")
+    page.click("#translate")
+    api.expect(output).to_have_css("opacity", "1")
+
+
 def test_a_long_sentences_heatmap_is_not_shrunk_past_reading(page, api):
     ask(page, "My old friend and his brother want to see the big city in the north, " * 3)
     api.expect(page.locator("#note")).not_to_contain_text("no words")
@@ -156,6 +171,9 @@ def test_the_tokenizers_tab(page, api):
     for shown in "ño", "4 of 4)", "takes several tokens":
         api.expect(views).to_contain_text(shown)
     assert "Ã" not in page.locator("body").inner_text()
+    sample.fill("❤️ 👩‍🚀")
+    for shown in "⟨variation selector-16⟩", "⟨zero width joiner⟩(byte":
+        api.expect(views).to_contain_text(shown)
     sample.fill("a")
     api.expect(page.locator("#merged")).to_contain_text("Step 0 of 1")
     page.get_by_label("range slider for Merges made").press("End")

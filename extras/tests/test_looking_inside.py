@@ -79,6 +79,20 @@ def test_labels_keep_characters_whole_and_dollars_as_text(plot, starter, run_mai
     figure.savefig("dollars.png")
 
 
+def test_a_heatmap_is_of_the_attempt_that_was_taken_and_has_the_users_words(plot, starter):
+    search = starter.search
+
+    def forgetful(source, beam):
+        return [[40]] if "900" in starter.decode(source[0].tolist()) else search(source, beam)
+
+    starter.search = forgetful
+    seen = record(starter, "We need 9000000 dollars for a.example and 🦉 today.")
+    _, rows, columns = heatmap(plot.attention_figure(starter.tokenizer, seen))
+    assert "9000000" not in seen.sentence
+    for thing in "9000000", "a.example", ":owl:":
+        assert thing in rows and thing in columns
+
+
 def test_other_views(plot, starter, run_main):
     seen, config = record(starter, "I see."), starter.model.config
     grid = plot.attention_figure(starter.tokenizer, seen, kind="encoder", heads=True)
