@@ -1,35 +1,21 @@
-"""Copy aligned files, with made-up names in place of some of the commonest ones.
+"""Copy aligned files, with made-up names in place of some of the commonest ones in training.
 
     python extras/vary_names.py tatoeba varied Tom Mary
 
-Nearly everyone in Tatoeba is called Tom or Mary, so a model can get by without learning to copy a
-name, and then mangles any other. A name that it has never seen can only be got right by copying.
-Only the training files change.
+It is one step of starter_corpus.py, for chosen names alone: it teaches a model to copy a name.
 """
 
 import argparse
 import random
 import re
 import shutil
+import sys
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from extras.starter_corpus import invent, read_aligned, write_aligned
+
 SHARE = 0.4  # of the pairs that have one of the names on both sides
-
-
-def read_aligned(stem: Path) -> list[tuple[str, str]]:
-    """The pairs of STEM.en and STEM.es."""
-    sides = (stem.with_suffix(end).read_bytes().decode("utf-8-sig") for end in (".en", ".es"))
-    english, spanish = (re.split(r"\r?\n", side.rstrip("\r\n")) for side in sides)
-    if len(english) != len(spanish):
-        name = stem.name
-        raise ValueError(f"{name}.en has {len(english)} lines, and {name}.es {len(spanish)}")
-    return list(zip(english, spanish, strict=True))
-
-
-def invent(words: list[str], rng: random.Random) -> str:
-    """The start of one word and the end of another; now and then with a surname."""
-    name = rng.choice(words)[: rng.randint(1, 4)] + rng.choice(words)[-rng.randint(2, 4) :]
-    return name.capitalize() + (" " + invent(words, rng) if rng.random() < 0.1 else "")
 
 
 def vary(sources: list[str], targets: list[str], names: list[str]) -> list[tuple[str, str]]:
@@ -64,8 +50,7 @@ def main() -> None:
     except (OSError, ValueError) as error:
         parser.exit(1, f"error: {error}\n")
     args.out.chmod(0o755)  # the original may be read-only
-    for name, lines in zip(files, zip(*pairs, strict=True), strict=True):
-        (args.out / name).write_bytes("\n".join([*lines, ""]).encode())
+    write_aligned(args.out / "train", pairs)
 
 
 if __name__ == "__main__":
