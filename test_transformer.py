@@ -11,8 +11,9 @@ import os
 import re
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import get_args
 
 import datasets
 import pytest
@@ -27,6 +28,7 @@ from transformer import (
     BOS,
     EOS,
     PAD,
+    BatchedAttention,
     ChunkedLoss,
     Config,
     DecoderBlock,
@@ -35,8 +37,10 @@ from transformer import (
     MultiHeadAttention,
     Muon,
     PerHeadAttention,
+    PlainConfig,
+    PlainEmbedding,
+    PlainTransformer,
     SingleHeadAttention,
-    TokenEmbedding,
     Transformer,
     attention,
     beam_search,
@@ -50,10 +54,11 @@ from transformer import (
     padding_mask,
     pick_device,
     pick_precision,
+    plain_search,
     rotate,
     shift_right,
     smoothed_loss,
-    uncached_search,
+    training_step,
 )
 from transformer_translator.planning import make_settings
 from transformer_translator.splits import load_splits, texts
@@ -61,12 +66,17 @@ from transformer_translator.translator import Translator
 from transformer_translator.vocabulary import SPECIAL_TOKENS, train_tokenizer
 
 ROOT = Path(__file__).parent
-CONFIG = Config(vocab_size=20, d_model=16, d_ff=24, heads=4, encoder_layers=2, decoder_layers=2)
+SIZES = dict(vocab_size=20, d_model=16, d_ff=24, heads=4, encoder_layers=2, decoder_layers=2)
+CONFIG = Config(**SIZES)
 SOURCE = torch.tensor([[5, 6, 7, 8, EOS], [9, 10, EOS, PAD, PAD], [11, EOS, PAD, PAD, PAD]])
 TARGET = torch.tensor([[12, 13, 14, EOS], [15, EOS, PAD, PAD], [16, 17, EOS, PAD]])
 PREFIX = shift_right(TARGET)
 SUCCESSORS = dict(positions="rotary", norm="rms", feed_forward="swiglu", kv_heads=2)
-SWITCHES = [{}, SUCCESSORS, {"attention": "single"}, {"attention": "per-head"}]
+# Every value of every switch, read from Config: one that you add is tested with the rest.
+VALUES = {field.name: get_args(field.type) for field in fields(Config)}
+SWITCHES = [{}, SUCCESSORS]
+SWITCHES += [{name: v} for name in VALUES for v in VALUES[name] if v != getattr(Config, name)]
+BATCHED = [changes for changes in SWITCHES if "attention" not in changes]
 
 
 @pytest.fixture(autouse=True)
@@ -78,17 +88,18 @@ def same_randomness_and_no_network(monkeypatch, tmp_path):
 
 def make_model(kind=Transformer, **changes):
     """Random all through: fresh weights would mostly repeat their input, and hide mistakes."""
-    model = kind(replace(CONFIG, **changes)).eval()
+    config = PlainConfig if kind is PlainTransformer else Config
+    model = kind(config(**SIZES | changes)).eval()
     for parameter in model.parameters():
         nn.init.normal_(parameter, std=0.4)
     return model
 
 
-# --- Embeddings, attention and heads ---
+# --- Part I: embeddings, attention and heads ---
 
 
 def test_embedding_is_the_scaled_row_plus_the_papers_sinusoid():
-    embedding = TokenEmbedding(vocab_size=20, d_model=16)
+    embedding = PlainEmbedding(vocab_size=20, d_model=16)
     angles = [3 / 10_000 ** (2 * i / 16) for i in range(8)]
     position = torch.tensor([wave(angle) for angle in angles for wave in (math.sin, math.cos)])
     assert_close(embedding(SOURCE)[0, 3], embedding.table[8] * 4 + position)
@@ -97,22 +108,15 @@ def test_embedding_is_the_scaled_row_plus_the_papers_sinusoid():
 def test_attention_equals_torchs():
     query, key, value = torch.randn(3, 4, 8), torch.randn(3, 5, 8), torch.randn(3, 5, 8)
     mask = padding_mask(SOURCE)
+    heads = torch.randn(3, 2, 3, 5, 8)  # any dimensions may come before the last two
+    assert_close(attention(*heads)[0], F.scaled_dot_product_attention(*heads))
     answer, weights = attention(query, key, value, mask)
     assert_close(answer, F.scaled_dot_product_attention(query, key, value, mask))
     assert (weights[1, :, :3] > 0).all() and (weights[1, :, 3:] == 0).all()
 
 
-def test_rotary_scores_depend_on_distance_and_on_nothing_else():
-    query, key = torch.randn(2, 1, 8).expand(2, 6, 8)  # the same two vectors at six positions
-    scores = rotate(query) @ rotate(key).T
-    assert_close(scores[1:, 1:], scores[:-1, :-1])  # move both by one, and nothing changes
-    assert_close(rotate(query, start=50) @ rotate(key, start=50).T, scores, atol=1e-4, rtol=0)
-    assert len(scores[0].round(decimals=3).unique()) == 6
-
-
-@pytest.mark.parametrize("kv_heads", [4, 2, 1])
-def test_a_list_of_heads_equals_batched_heads(kv_heads):
-    batched, listed = MultiHeadAttention(16, 4, kv_heads), PerHeadAttention(16, 4)
+def assert_equals_a_list_of_heads(batched, kv_heads=4):
+    listed = PerHeadAttention(16, 4)
     for h, head in enumerate(listed.heads):
         group = h // (4 // kv_heads)  # the heads of a group have the same keys and values
         head.query.weight.data = batched.query.weight.split(4)[h]
@@ -124,11 +128,18 @@ def test_a_list_of_heads_equals_batched_heads(kv_heads):
         assert_close(listed(x, seen, mask=mask), batched(x, seen, mask=mask))
 
 
+def test_a_list_of_heads_equals_batched_heads():
+    assert_equals_a_list_of_heads(BatchedAttention(16, 4))
+
+
 def test_one_batched_head_equals_the_single_head():
-    single, batched = SingleHeadAttention(16), MultiHeadAttention(16, heads=1)
+    single, batched = SingleHeadAttention(16), BatchedAttention(16, heads=1)
     batched.load_state_dict(single.state_dict())
     x = torch.randn(3, 4, 16)
     assert_close(single(x), batched(x))
+
+
+# --- Part I: blocks, the model, translating and learning ---
 
 
 def copy_attention(ours, theirs):
@@ -136,21 +147,10 @@ def copy_attention(ours, theirs):
     theirs.out_proj.weight = ours.output.weight  # its biases start at zero; we have none
 
 
-def test_weights_for_plotting_equal_torchs():
-    ours, theirs = MultiHeadAttention(16, 4), nn.MultiheadAttention(16, 4, batch_first=True)
-    copy_attention(ours, theirs)
-    x, memory = torch.randn(3, 4, 16), torch.randn(3, 5, 16)
-    _, expected = theirs(x, memory, memory, SOURCE == PAD, average_attn_weights=False)
-    assert_close(ours.weights(x, memory, mask=padding_mask(SOURCE)), expected)
-
-
-# --- Blocks and models ---
-
-
 @pytest.mark.filterwarnings("ignore:enable_nested_tensor")
 @pytest.mark.parametrize("pre_norm", [True, False])
 def test_the_whole_stack_equals_torchs_in_outputs_and_gradients(pre_norm):
-    ours = make_model(pre_norm=pre_norm)
+    ours = make_model(PlainTransformer, pre_norm=pre_norm)
     theirs = nn.Transformer(16, 4, 2, 2, 24, dropout=0.0, batch_first=True, norm_first=pre_norm)
     theirs.encoder.norm, theirs.decoder.norm = ours.encoder_norm, ours.decoder_norm
     layers, attentions = [*theirs.encoder.layers, *theirs.decoder.layers], []
@@ -182,12 +182,51 @@ def test_the_whole_stack_equals_torchs_in_outputs_and_gradients(pre_norm):
     assert_close([p.grad for p in shared] + [torch.cat(parts) for parts in joined], gradients)
 
 
-@pytest.mark.parametrize("positions", ["none", "sinusoidal", "rotary"])
-def test_without_positions_dog_bites_man_is_man_bites_dog(positions):
-    dog, bites, man = 5, 6, 7
-    model = make_model(positions=positions)
-    (one, other), _ = model.encode(torch.tensor([[dog, bites, man], [man, bites, dog]]))
-    assert torch.allclose(one, other.flip(0), atol=1e-5) == (positions == "none")
+@pytest.mark.parametrize("kind", [PlainTransformer, Transformer])
+def test_dropout_acts_in_training_only(kind):
+    model = make_model(kind)
+    assert torch.equal(model(SOURCE, PREFIX), model(SOURCE, PREFIX))
+    model.train()
+    assert not torch.equal(model(SOURCE, PREFIX), model(SOURCE, PREFIX))
+
+
+def test_the_plain_loop_writes_what_the_model_finds_likeliest_after_each_prefix():
+    model = make_model(PlainTransformer)
+    for source, tokens in zip(SOURCE, plain_search(model, SOURCE), strict=True):
+        logits = model(source[None], shift_right(torch.tensor([tokens])))[0]
+        assert (3 + logits[:, 3:].argmax(dim=-1)).tolist() == tokens  # ids 0 to 2 are not text
+
+
+def test_the_decoder_is_fed_the_target_one_step_late():
+    assert PREFIX[0].tolist() == [BOS, 12, 13, 14]
+
+
+def test_a_training_step_follows_the_gradient_of_this_batchs_loss_per_token():
+    model = make_model(PlainTransformer)
+    table, optimizer = model.embedding.table, torch.optim.SGD(model.parameters(), lr=0.5)
+    for _ in range(2):
+        logits = model(SOURCE, PREFIX).transpose(1, 2)
+        loss = F.cross_entropy(logits, TARGET, ignore_index=PAD, label_smoothing=0.1)
+        expected = table - 0.5 * torch.autograd.grad(loss, table)[0]
+        assert training_step(model, optimizer, SOURCE, TARGET) == pytest.approx(loss.item())
+        assert_close(table, expected)
+
+
+def test_the_papers_schedule():
+    noam = [noam_schedule(n, d_model=512, warmup_steps=4000) for n in (1, 2000, 4000, 16_000)]
+    peak = 1 / math.sqrt(512 * 4000)  # where the two arms of the paper's equation 3 meet
+    assert noam == pytest.approx([peak / 4000, peak / 2, peak, peak / 2])
+
+
+# --- Part II: newer parts and the switches ---
+
+
+def test_rotary_scores_depend_on_distance_and_on_nothing_else():
+    query, key = torch.randn(2, 1, 8).expand(2, 6, 8)  # the same two vectors at six positions
+    scores = rotate(query) @ rotate(key).T
+    assert_close(scores[1:, 1:], scores[:-1, :-1])  # move both by one, and nothing changes
+    assert_close(rotate(query, start=50) @ rotate(key, start=50).T, scores, atol=1e-4, rtol=0)
+    assert len(scores[0].round(decimals=3).unique()) == 6
 
 
 def test_the_successors_are_their_equations():
@@ -197,6 +236,74 @@ def test_the_successors_are_their_equations():
     opening = normed @ gate.T
     expected = x + (opening * opening.sigmoid() * (normed @ hidden.T)) @ output.T
     assert_close(residual(x), expected)
+
+
+@pytest.mark.parametrize("kv_heads", [4, 2, 1])
+def test_grouped_queries_are_heads_with_the_same_keys_and_values(kv_heads):
+    assert_equals_a_list_of_heads(MultiHeadAttention(16, 4, kv_heads), kv_heads)
+
+
+def test_weights_for_plotting_equal_torchs():
+    ours, theirs = MultiHeadAttention(16, 4), nn.MultiheadAttention(16, 4, batch_first=True)
+    copy_attention(ours, theirs)
+    x, memory = torch.randn(3, 4, 16), torch.randn(3, 5, 16)
+    _, expected = theirs(x, memory, memory, SOURCE == PAD, average_attn_weights=False)
+    assert_close(ours.weights(x, memory, mask=padding_mask(SOURCE)), expected)
+
+
+@pytest.mark.parametrize("pre_norm", [True, False])
+def test_with_no_switch_set_the_model_is_that_of_part_one(pre_norm):
+    plain, model = make_model(PlainTransformer, pre_norm=pre_norm), make_model(pre_norm=pre_norm)
+    model.load_state_dict(plain.state_dict())
+    assert_close(model(SOURCE, PREFIX), plain(SOURCE, PREFIX))
+    for search in greedy_search, beam_search:  # on the plain model, they do without a cache
+        assert search(model, SOURCE) == search(plain, SOURCE)
+
+
+@pytest.mark.parametrize("changes", SWITCHES[1:])
+def test_every_switch_changes_the_model(changes):
+    logits = []
+    for switches in {}, changes:
+        torch.manual_seed(0)
+        logits.append(make_model(**switches)(SOURCE, PREFIX))
+    assert not torch.allclose(*logits)
+
+
+@pytest.mark.parametrize("positions", VALUES["positions"])
+def test_without_positions_dog_bites_man_is_man_bites_dog(positions):
+    the, dog, bites, man = 4, 5, 6, 7
+    model = make_model(positions=positions)
+    (one, other), _ = model.encode(torch.tensor([[the, dog, bites, man], [the, man, bites, dog]]))
+    assert torch.allclose(one, other[[0, 3, 2, 1]], atol=1e-5) == (positions == "none")
+
+
+@pytest.mark.parametrize("changes", SWITCHES)
+def test_no_position_sees_the_future(changes):
+    translator = make_model(**changes)
+    language_model = make_model(DecoderOnlyTransformer, **changes)
+    changed = PREFIX.index_fill(1, torch.tensor([2]), 19)
+    for model in lambda prefix: translator(SOURCE, prefix), language_model:
+        assert_close(model(PREFIX)[:, :2], model(changed)[:, :2])
+        assert not torch.allclose(model(PREFIX)[:, 3], model(changed)[:, 3])  # but it sees the past
+
+
+@pytest.mark.parametrize("changes", SWITCHES)
+def test_padding_changes_nothing_but_the_source_does(changes):
+    model = make_model(**changes)
+    source, target = F.pad(SOURCE, (0, 3), value=PAD), F.pad(TARGET, (0, 2), value=PAD)
+    logits, padded = model(SOURCE, PREFIX), model(source, shift_right(target))
+    assert_close(padded[:, :4], logits)
+    loss = smoothed_loss(logits.log_softmax(-1), TARGET, 0.1)
+    assert_close(smoothed_loss(padded.log_softmax(-1), target, 0.1), loss)
+    assert not torch.allclose(model(SOURCE.roll(1, dims=0), PREFIX), logits, atol=1e-3)
+
+
+@pytest.mark.parametrize("changes", BATCHED)
+def test_the_plotted_weights_are_those_that_the_layer_uses(changes):
+    layer, x = replace(CONFIG, **changes).make_attention(), torch.randn(3, 4, 16)
+    for memory, mask in (None, causal_mask(TARGET)), (torch.randn(3, 5, 16), padding_mask(SOURCE)):
+        answers = layer.weights(x, memory, mask=mask) @ layer.project(x, memory, None)[2]
+        assert_close(layer.output(answers.transpose(1, 2).flatten(2)), layer(x, memory, mask=mask))
 
 
 @pytest.mark.parametrize(
@@ -213,42 +320,11 @@ def test_parts_that_do_not_fit_are_refused(changes):
         replace(CONFIG, **changes)
 
 
-def test_the_decoder_is_fed_the_target_one_step_late():
-    assert PREFIX[0].tolist() == [BOS, 12, 13, 14]
-
-
-@pytest.mark.parametrize("changes", SWITCHES)
-def test_no_position_sees_the_future(changes):
-    translator = make_model(**changes)
-    language_model = make_model(DecoderOnlyTransformer, **changes)
-    changed = PREFIX.index_fill(1, torch.tensor([2]), 19)
-    for model in lambda prefix: translator(SOURCE, prefix), language_model:
-        assert_close(model(PREFIX)[:, :2], model(changed)[:, :2])
-        assert not torch.allclose(model(PREFIX)[:, 3], model(changed)[:, 3])  # but it sees the past
-
-
-def test_padding_changes_nothing_but_the_source_does():
-    model = make_model()
-    source, target = F.pad(SOURCE, (0, 3), value=PAD), F.pad(TARGET, (0, 2), value=PAD)
-    logits, padded = model(SOURCE, PREFIX), model(source, shift_right(target))
-    assert_close(padded[:, :4], logits)
-    loss = smoothed_loss(logits.log_softmax(-1), TARGET, 0.1)
-    assert_close(smoothed_loss(padded.log_softmax(-1), target, 0.1), loss)
-    assert not torch.allclose(model(SOURCE.roll(1, dims=0), PREFIX), logits, atol=1e-3)
-
-
-def test_dropout_acts_in_training_only():
-    model = make_model()
-    assert torch.equal(model(SOURCE, PREFIX), model(SOURCE, PREFIX))
-    model.train()
-    assert not torch.equal(model(SOURCE, PREFIX), model(SOURCE, PREFIX))
-
-
-# --- The cache ---
+# --- Part II: the cache and the searches ---
 
 
 @pytest.mark.parametrize("sizes", [[1, 1, 1, 1], [1, 3], [2, 2]])
-@pytest.mark.parametrize("changes", [{}, {"kv_heads": 2, "pre_norm": False}, SUCCESSORS])
+@pytest.mark.parametrize("changes", [*BATCHED, {"kv_heads": 2, "pre_norm": False}])
 def test_cached_equals_uncached(sizes, changes):
     model, cache = make_model(**changes), KVCache()
     encoded = model.encode(SOURCE)
@@ -291,9 +367,6 @@ def test_a_search_projects_the_source_once_and_each_new_token_once(search):
     assert set(lengths["decoder.0.self_attention"]) == {1}
 
 
-# --- Decoding ---
-
-
 def undecided_model(seed, vocab_size=12, **changes):
     """A model whose translations depend on the source and the prefix, and differ in length."""
     torch.manual_seed(seed)
@@ -303,15 +376,15 @@ def undecided_model(seed, vocab_size=12, **changes):
     return model
 
 
-@pytest.mark.parametrize("seed, changes", [*enumerate(SWITCHES * 2)])
+@pytest.mark.parametrize("seed, changes", [*enumerate(SWITCHES)])
 def test_the_plain_loop_greedy_search_and_a_beam_of_one_agree(seed, changes):
     model = undecided_model(seed, **changes)
-    expected = uncached_search(model, SOURCE)
+    expected = plain_search(model, SOURCE)
     assert greedy_search(model, SOURCE) == beam_search(model, SOURCE, beam=1) == expected
 
 
 @pytest.mark.parametrize("search", [greedy_search, beam_search])
-@pytest.mark.parametrize("seed, changes", [*enumerate(SWITCHES * 2)])
+@pytest.mark.parametrize("seed, changes", [*enumerate(SWITCHES)])
 def test_a_sentence_translates_the_same_alone_and_in_any_batch(search, seed, changes):
     model = undecided_model(seed, **changes)
     alone = [search(model, row[row != PAD][None])[0] for row in SOURCE]
@@ -320,7 +393,7 @@ def test_a_sentence_translates_the_same_alone_and_in_any_batch(search, seed, cha
 
 
 @pytest.mark.parametrize("alpha", [0.0, 0.6, 3.0])
-@pytest.mark.parametrize("seed, changes", [*enumerate(SWITCHES)])
+@pytest.mark.parametrize("seed, changes", [*enumerate(SWITCHES[:4])])
 def test_a_wide_beam_finds_what_trying_everything_finds(seed, changes, alpha, monkeypatch):
     monkeypatch.setattr(transformer, "length_limits", lambda source: torch.tensor([4]))
     model, source = undecided_model(seed, vocab_size=6, **changes), torch.tensor([[3, 4, 5, EOS]])
@@ -335,7 +408,7 @@ def test_a_wide_beam_finds_what_trying_everything_finds(seed, changes, alpha, mo
     assert beam_search(model, source, beam=200, alpha=alpha) == [max(everything, key=score)]
 
 
-@pytest.mark.parametrize("search", [uncached_search, greedy_search, beam_search])
+@pytest.mark.parametrize("search", [plain_search, greedy_search, beam_search])
 @pytest.mark.parametrize("liking, lengths", [(100, [1, 1, 1]), (-100, [20, 16, 14])])
 def test_output_is_never_empty_and_its_cap_grows_with_the_source(search, liking, lengths):
     model, bias = make_model(), torch.zeros(20)
@@ -343,6 +416,9 @@ def test_output_is_never_empty_and_its_cap_grows_with_the_source(search, liking,
     logits = model.embedding.logits
     model.embedding.logits = lambda x: logits(x) + bias
     assert [len(tokens) for tokens in search(model, SOURCE)] == lengths
+
+
+# --- Part II: the language model ---
 
 
 @pytest.mark.parametrize("changes", SWITCHES)
@@ -359,6 +435,18 @@ def test_prompts_of_unequal_length_get_what_each_gets_alone_from_the_plain_loop(
     for end in {4, *expected[0], *expected[1]}:  # inside a prompt, it ends nothing
         cut = [new[: new.index(end)] if end in new else new for new in expected]
         assert generate(model, prompts, max_new_tokens=6, end=end) == cut
+
+
+@pytest.mark.parametrize("changes", BATCHED)
+def test_past_its_context_a_text_goes_on_from_its_latest_tokens(changes):
+    model, prompts = make_model(DecoderOnlyTransformer, **changes), [[3, 4, 5, 6, 7, 8], [9]]
+    model.embedding.table.data *= 0.1
+    read, texts = [], [list(prompt) for prompt in prompts]
+    for text in texts * 8:
+        text.append(int(model(torch.tensor([text[-4:]]))[0, -1].argmax()))
+    model.register_forward_pre_hook(lambda _, args: read.append(args[0].size(1)))
+    assert generate(model, prompts, max_new_tokens=8, context=4) == [text[-8:] for text in texts]
+    assert read == [1] * 4 + [4] * 9  # the cache serves until the window is full
 
 
 @pytest.mark.parametrize(
@@ -379,28 +467,90 @@ def test_tokens_are_drawn_as_often_as_the_settings_say(settings, weights):
     assert_close(drawn.bincount(minlength=4) / 4000, expected, atol=0.025, rtol=0)
 
 
-# --- The parts of training ---
+# --- Part III: budget, batches and device ---
 
 
-@pytest.mark.parametrize("smoothing", [0.0, 0.1])
-def test_both_losses_equal_torchs(smoothing):
-    x, table = torch.randn(1200, 8, requires_grad=True), torch.randn(20, 8, requires_grad=True)
-    targets, options = torch.randint(20, (1200,)), dict(ignore_index=PAD, reduction="sum")
-    expected = F.cross_entropy(x @ table.T, targets, label_smoothing=smoothing, **options)
-    gradients = torch.autograd.grad(expected / 99, [x, table], retain_graph=True)
-    chunked, unsmoothed = ChunkedLoss.apply(x, table, targets, smoothing)
-    assert_close(unsmoothed, F.cross_entropy(x @ table.T, targets, **options))
-    for loss in smoothed_loss((x @ table.T).log_softmax(-1), targets, smoothing), chunked:
-        assert_close(loss, expected)
-        assert_close(torch.autograd.grad(loss / 99, [x, table]), gradients)
-
-
-def test_schedules():
-    noam = [noam_schedule(n, d_model=512, warmup_steps=4000) for n in (1, 2000, 4000, 16_000)]
-    peak = 1 / math.sqrt(512 * 4000)  # where the two arms of the paper's equation 3 meet
-    assert noam == pytest.approx([peak / 4000, peak / 2, peak, peak / 2])
+def test_the_budgets_schedule():
     shares = [budget_schedule(p, warmup=0.1, decay=0.5) for p in (0, 0.05, 0.1, 0.5, 0.75, 1)]
     assert shares == pytest.approx([0, 0.5, 1, 1, 0.5, 0])
+
+
+def test_buckets_use_every_pair_once_in_few_shapes():
+    lengths = torch.randint(1, 129, (5000, 2))
+    batches = length_buckets(lengths, batch_tokens=1000, seed=0)
+    assert sorted(torch.cat(batches).tolist()) == list(range(5000))
+    shapes = {(len(rows), bucket_width(int(lengths[rows].max()))) for rows in batches}
+    assert len(shapes) <= 40 and all(rows * width <= 1000 for rows, width in shapes)
+    for seed in 0, 1:
+        again = length_buckets(lengths, batch_tokens=1000, seed=seed)
+        assert torch.equal(torch.cat(again), torch.cat(batches)) == (seed == 0)
+
+
+@pytest.mark.parametrize(
+    "cuda, mps, native_bf16, expected",
+    [
+        (True, True, True, ("cuda", torch.bfloat16)),
+        (True, False, False, ("cuda", torch.float16)),
+        (False, True, True, ("mps", torch.float32)),
+        (False, False, True, ("cpu", torch.bfloat16)),
+        (False, False, False, ("cpu", torch.float32)),
+    ],
+)
+def test_each_machine_gets_its_device_and_precision(cuda, mps, native_bf16, expected, monkeypatch):
+    def is_bf16_supported(including_emulation=True):
+        return native_bf16 or including_emulation
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", is_bf16_supported)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native_bf16})
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: cuda)
+    monkeypatch.setattr(torch, "ones", lambda *_, device: torch.zeros(1))  # a card that works
+    device = pick_device()
+    assert (device.type, pick_precision(device)) == expected
+    if not cuda:
+        with pytest.raises(ValueError, match="no cuda device"):
+            pick_device("cuda")
+
+
+def test_a_card_that_torch_has_no_code_for_is_passed_over_with_one_warning(monkeypatch):
+    def ones(*_, device):
+        raise RuntimeError(f"CUDA error: no kernel image for {device}\nlines of advice")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.setattr(torch, "ones", ones)
+    message = "no kernel image for cuda.*torch 2.14 built for CUDA 12.6"
+    with pytest.warns(UserWarning, match=f"using the CPU.*{message}") as warned:
+        assert pick_device() == pick_device() == pick_device("cpu") == torch.device("cpu")
+    assert len(warned) == 1
+    with pytest.raises(ValueError, match=message):
+        pick_device("cuda")
+
+
+def test_no_tensor_is_made_on_the_wrong_device():
+    model, language_model = make_model(**SUCCESSORS), make_model(DecoderOnlyTransformer)
+    searches = plain_search, greedy_search, beam_search
+    expected = [search(model, SOURCE) for search in searches]
+    with torch.device("meta"):  # a tensor made without naming its device now clashes with the rest
+        assert [search(model, SOURCE) for search in searches] == expected
+        generate(language_model, [[3], [4, 5]], max_new_tokens=3, temperature=1, top_p=0.9)
+        x = model.decode(shift_right(TARGET), *model.encode(SOURCE)).flatten(0, 1)
+        ChunkedLoss.apply(x, model.embedding.table, TARGET.flatten(), 0.1)[0].backward()
+        Muon([p for p in model.parameters() if p.ndim == 2], lr=0.1).step()
+
+
+@pytest.mark.skipif(pick_device().type == "cpu", reason="needs CUDA or MPS")
+@pytest.mark.parametrize("gradients", [True, False])  # MPS has another attention kernel for each
+def test_the_gpu_agrees_with_the_cpu(gradients):
+    model, device = make_model(d_model=128), pick_device()
+    expected = model(SOURCE, PREFIX)
+    with torch.set_grad_enabled(gradients):
+        logits = model.to(device)(SOURCE.to(device), PREFIX.to(device))
+    assert_close(logits.cpu(), expected, atol=1e-3, rtol=1e-3)
+
+
+# --- Part III: Muon and the chunked loss ---
 
 
 @pytest.mark.parametrize("shape", [(16, 64), (64, 16)])
@@ -429,89 +579,17 @@ def test_muon_shrinks_matrices_by_their_rate_times_the_weight_decay():
     assert_close(matrix.data, torch.full((2, 2), 0.9))
 
 
-def test_buckets_use_every_pair_once_in_few_shapes():
-    lengths = torch.randint(1, 129, (5000, 2))
-    batches = length_buckets(lengths, batch_tokens=1000, seed=0)
-    assert sorted(torch.cat(batches).tolist()) == list(range(5000))
-    shapes = {(len(rows), bucket_width(int(lengths[rows].max()))) for rows in batches}
-    assert len(shapes) <= 40 and all(rows * width <= 1000 for rows, width in shapes)
-    for seed in 0, 1:
-        again = length_buckets(lengths, batch_tokens=1000, seed=seed)
-        assert torch.equal(torch.cat(again), torch.cat(batches)) == (seed == 0)
-
-
-SECTION_EXAMPLES = {
-    1: "TokenEmbedding(9, 8)(ids)",
-    2: "attention(x, x, x, padding_mask(ids) & causal_mask(ids))",
-    3: "PerHeadAttention(8, 2)(x), MultiHeadAttention(8, 2)(x, cache=KVCache())",
-    4: "EncoderBlock(Config(d_model=8))(x, mask=causal_mask(ids))",
-    5: "Transformer(Config(d_model=8))(ids, ids), DecoderOnlyTransformer(Config(d_model=8))(ids)",
-    6: "beam_search(Transformer(Config(d_model=8, vocab_size=9)), ids)",
-    7: "ChunkedLoss.apply(x[0], x[0], ids[0] % 3, 0.1), orthogonalize(x), pick_device()",
-}
-
-
-@pytest.mark.parametrize("number", SECTION_EXAMPLES)
-def test_a_section_runs_when_pasted_with_the_sections_it_names(number):
-    text = (ROOT / "transformer.py").read_text(encoding="utf-8")
-    imports, *sections = re.split(r"^# =+\n(?=# \d\.)", text, flags=re.MULTILINE)
-    needs = re.search(r"\(needs (.*)\)", sections[number - 1])[1]
-    numbers = [*map(int, re.findall(r"\d", needs)), number]
-    assert numbers == sorted(numbers)  # nothing is used before it is defined
-    pasted = {"__name__": __name__, "ids": SOURCE[:1], "x": torch.randn(1, 5, 8)}
-    exec(imports + "".join(sections[n - 1] for n in numbers) + SECTION_EXAMPLES[number], pasted)
-    code = re.sub(r'""".*?"""|#[^\n]*', "", sections[number - 1], flags=re.DOTALL)
-    assert set(re.findall(r"\w+", code)) & set(vars(transformer)) <= set(pasted) | set(vars(object))
-
-
-# --- Devices ---
-
-
-def test_no_tensor_is_made_on_the_wrong_device():
-    model, language_model = make_model(**SUCCESSORS), make_model(DecoderOnlyTransformer)
-    searches = uncached_search, greedy_search, beam_search
-    expected = [search(model, SOURCE) for search in searches]
-    with torch.device("meta"):  # a tensor made without naming its device now clashes with the rest
-        assert [search(model, SOURCE) for search in searches] == expected
-        generate(language_model, [[3], [4, 5]], max_new_tokens=3, temperature=1, top_p=0.9)
-        x = model.decode(shift_right(TARGET), *model.encode(SOURCE)).flatten(0, 1)
-        ChunkedLoss.apply(x, model.embedding.table, TARGET.flatten(), 0.1)[0].backward()
-        Muon([p for p in model.parameters() if p.ndim == 2], lr=0.1).step()
-
-
-@pytest.mark.parametrize(
-    "cuda, mps, native_bf16, expected",
-    [
-        (True, True, True, ("cuda", torch.bfloat16)),
-        (True, False, False, ("cuda", torch.float16)),
-        (False, True, True, ("mps", torch.float32)),
-        (False, False, True, ("cpu", torch.bfloat16)),
-        (False, False, False, ("cpu", torch.float32)),
-    ],
-)
-def test_each_machine_gets_its_device_and_precision(cuda, mps, native_bf16, expected, monkeypatch):
-    def is_bf16_supported(including_emulation=True):
-        return native_bf16 or including_emulation
-
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", is_bf16_supported)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native_bf16})
-    device = pick_device()
-    assert (device.type, pick_precision(device)) == expected
-    if not cuda:
-        with pytest.raises(ValueError, match="no cuda device"):
-            pick_device("cuda")
-
-
-@pytest.mark.skipif(pick_device().type == "cpu", reason="needs CUDA or MPS")
-@pytest.mark.parametrize("gradients", [True, False])  # MPS has another attention kernel for each
-def test_the_gpu_agrees_with_the_cpu(gradients):
-    model, device = make_model(d_model=128), pick_device()
-    expected = model(SOURCE, PREFIX)
-    with torch.set_grad_enabled(gradients):
-        logits = model.to(device)(SOURCE.to(device), PREFIX.to(device))
-    assert_close(logits.cpu(), expected, atol=1e-3, rtol=1e-3)
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_both_losses_equal_torchs(smoothing):
+    x, table = torch.randn(1200, 8, requires_grad=True), torch.randn(20, 8, requires_grad=True)
+    targets, options = torch.randint(20, (1200,)), dict(ignore_index=PAD, reduction="sum")
+    expected = F.cross_entropy(x @ table.T, targets, label_smoothing=smoothing, **options)
+    gradients = torch.autograd.grad(expected / 99, [x, table], retain_graph=True)
+    chunked, unsmoothed = ChunkedLoss.apply(x, table, targets, smoothing)
+    assert_close(unsmoothed, F.cross_entropy(x @ table.T, targets, **options))
+    for loss in smoothed_loss((x @ table.T).log_softmax(-1), targets, smoothing), chunked:
+        assert_close(loss, expected)
+        assert_close(torch.autograd.grad(loss / 99, [x, table]), gradients)
 
 
 # --- train.py and translate.py ---

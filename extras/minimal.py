@@ -1,4 +1,7 @@
-"""The smallest training loop: learn to write a number backwards. python extras/minimal.py"""
+"""The smallest training loop: learn to write a number backwards. python extras/minimal.py
+
+It needs only Part I of transformer.py.
+"""
 
 import sys
 from pathlib import Path
@@ -6,7 +9,7 @@ from pathlib import Path
 import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # or copy transformer.py beside this
-from transformer import EOS, Config, Transformer, greedy_search, shift_right, smoothed_loss
+from transformer import EOS, PlainConfig, PlainTransformer, plain_search, training_step
 
 ZERO = 3  # ids 0 to 2 are PAD, BOS and EOS, so the digits are 3 to 12
 STEPS = 300
@@ -20,21 +23,17 @@ def make_batch(size: int) -> tuple[torch.Tensor, torch.Tensor]:
 
 def main() -> None:
     torch.manual_seed(0)
-    config = Config(vocab_size=13, d_model=64, d_ff=128, encoder_layers=1, decoder_layers=1)
-    model = Transformer(config)
+    config = PlainConfig(vocab_size=13, d_model=64, d_ff=128, encoder_layers=1, decoder_layers=1)
+    model = PlainTransformer(config)
     optimizer = torch.optim.Adam(model.parameters(), lr=2e-3)
     for step in range(1, STEPS + 1):
         source, target = make_batch(64)
-        logits = model(source, shift_right(target))  # teacher forcing: [B, T, V]
-        loss = smoothed_loss(logits.log_softmax(dim=-1), target, smoothing=0.1) / target.numel()
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
+        loss = training_step(model, optimizer, source, target)
         if step % 50 == 0:
-            print(f"step {step}: loss {loss.item():.2f}")
+            print(f"step {step}: loss {loss:.2f}")
 
     source, _ = make_batch(5)  # new numbers, and now the model gets no help
-    for question, answer in zip(source.tolist(), greedy_search(model.eval(), source), strict=True):
+    for question, answer in zip(source.tolist(), plain_search(model.eval(), source), strict=True):
         print(*(token - ZERO for token in question[:-1]), "->", *(token - ZERO for token in answer))
 
 
