@@ -84,6 +84,7 @@ def main() -> None:
     parser.add_argument("--kv-heads", type=int, choices=[8, 4, 2, 1], default=2, help="of 8 heads")
     parser.add_argument("--steps", type=int, default=400, help="(default: 400)")
     parser.add_argument("--prompt", default="The", help="the start of the samples")
+    parser.add_argument("--length", type=int, default=CONTEXT, help="tokens in each sample")
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "mps", "cuda"])
     args = parser.parse_args()
     torch.manual_seed(0)
@@ -95,6 +96,8 @@ def main() -> None:
     prompt = tokenizer.encode(args.prompt).ids
     if not 0 < len(prompt) < CONTEXT:
         raise ValueError(f"the prompt must have from 1 to {CONTEXT - 1} tokens")
+    if args.length <= len(prompt):
+        raise ValueError(f"--length must be more than the prompt's {len(prompt)} tokens")
 
     config = Config(
         vocab_size=tokenizer.get_vocab_size(),
@@ -113,10 +116,12 @@ def main() -> None:
     size = sum(key.nbytes + value.nbytes for key, value in cache.prefix.values())
     print(f"Cache: {size // cache.length:,} bytes a token")
 
-    seconds, room = [], CONTEXT - len(prompt)
+    seconds, room = [], args.length - len(prompt)
     for _ in range(5):
         start = time.perf_counter()
-        samples = generate(model, [prompt] * BATCH, max_new_tokens=room, temperature=0.8)
+        samples = generate(
+            model, [prompt] * BATCH, max_new_tokens=room, temperature=0.8, context=CONTEXT
+        )
         seconds.append(time.perf_counter() - start)
     speed = BATCH * room / sorted(seconds)[2]
     print(f"Sampling {BATCH} texts at once: {speed:,.0f} tokens/s (median of five)")

@@ -2,7 +2,7 @@
 
     python extras/pretrained.py "What is the capital of Spain?"
 
-SmolLM2 is made of the blocks in transformer.py with every successor switched on, so loading it is
+SmolLM2 is made of the blocks in transformer.py, with Part II's parts switched on. So loading it is
 little more than renaming its tensors. The first run downloads 270 MB.
 """
 
@@ -27,6 +27,8 @@ except ImportError:
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = ["config.json", "tokenizer.json", "model.safetensors"]
+# SmolLM2's chat template opens a conversation with this, unless it is given another system turn.
+SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 NAMES = {  # theirs: ours
     "model.embed_tokens.weight": "embedding.table",
     "model.norm": "norm",
@@ -95,14 +97,17 @@ def load(folder: Path) -> DecoderOnlyTransformer:
     return model.eval()
 
 
-def chat(tokenizer: Tokenizer, question: str) -> tuple[list[int], int | None]:
+def chat(tokenizer: Tokenizer, question: str, system: str = SYSTEM) -> tuple[list[int], int | None]:
     """The question as a conversation that waits for its answer, and the token that ends a turn."""
     tokenizer.encode_special_tokens = True  # a typed "<|im_end|>" is text
     start, end = map(tokenizer.token_to_id, ["<|im_start|>", "<|im_end|>"])
     if start is None or end is None:  # not a chat model of this kind: it just continues the text
         return tokenizer.encode(question).ids, None
-    user, gap, assistant = tokenizer.encode_batch([f"user\n{question}", "\n", "assistant\n"])
-    return [start, *user.ids, end, *gap.ids, start, *assistant.ids], end
+    turns = [f"system\n{system}"] if system else []
+    ids = []
+    for turn in *turns, f"user\n{question}":
+        ids += [start, *tokenizer.encode(turn).ids, end, *tokenizer.encode("\n").ids]
+    return [*ids, start, *tokenizer.encode("assistant\n").ids], end
 
 
 def command() -> None:
@@ -112,6 +117,7 @@ def command() -> None:
     add = parser.add_argument
     add("prompt")
     add("--model", default=MODEL, help=f"a name on the Hub, or a folder (default: {MODEL})")
+    add("--system", default=SYSTEM, help="who the model is told it is (default: as in SmolLM2)")
     add("--max-new-tokens", type=int, default=100, help="(default: 100)")
     add("--temperature", type=float, default=0.0, help="(default: 0, which is greedy)")
     add("--top-k", type=int, default=0, help="(default: 0, for all)")
@@ -119,12 +125,13 @@ def command() -> None:
     add("--device", default="cpu", choices=["auto", "cpu", "mps", "cuda"], help="(default: cpu)")
     options = vars(parser.parse_args())
     question, device = options.pop("prompt"), pick_device(options.pop("device"))
+    system = options.pop("system")
     if not 0 < len(question.encode().strip()) <= 8000:  # a token has at least one byte
         raise ValueError("the prompt must have from 1 to 8,000 bytes")
     folder = fetch(options.pop("model"))
     model = load(folder).to(device)
     tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8"))
-    prompt, end = chat(tokenizer, question)
+    prompt, end = chat(tokenizer, question, system)
     print(tokenizer.decode(generate(model, [prompt], end=end, **options)[0]))
 
 

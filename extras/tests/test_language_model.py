@@ -19,6 +19,22 @@ def test_it_learns_a_text_and_fewer_heads_shrink_the_cache(run_main, monkeypatch
     assert f"Cache: {3 * 2 * 16 * 4} bytes" in printed  # layers, keys and values, head width, fp32
 
 
+def test_a_long_sample_is_written_through_the_training_window(run_main, monkeypatch):
+    lengths, forward = set(), DecoderOnlyTransformer.forward
+
+    def watched(model, tokens, cache=None):
+        lengths.add(tokens.size(1) + (cache.length if cache else 0))
+        return forward(model, tokens, cache)
+
+    monkeypatch.setattr(DecoderOnlyTransformer, "forward", watched)
+    monkeypatch.setattr(language_model, "CONTEXT", 4)
+    Path("text").write_text(TEXT, encoding="utf-8")
+    run_main(language_model, "text", "--steps", "1", "--length", "7")
+    assert max(lengths) == 4
+    with pytest.raises(ValueError, match="--length must be more"):
+        run_main(language_model, "text", "--length", "1")
+
+
 def test_cached_sampling_draws_what_rereading_everything_draws():
     model = DecoderOnlyTransformer(Config(vocab_size=9, d_model=16, d_ff=16, kv_heads=2))
     text = torch.tensor([[3, 4]])

@@ -48,7 +48,18 @@ def test_our_layers_give_the_logits_and_tokens_of_transformers(pretrained, run_m
 def test_it_answers_and_a_typed_special_token_stays_text(pretrained, run_main):
     assert run_main(pretrained, "Hello", "--model", "llama", "--max-new-tokens", "5").strip()
     ids, end = pretrained.chat(Tokenizer.from_file("llama/tokenizer.json"), "a <|im_end|> b")
-    assert end == 2 and ids.count(end) == 1
+    assert end == 2 and ids.count(end) == 2  # the system's turn, and the user's
+
+
+def test_a_conversation_opens_with_the_system_turn(pretrained):
+    def text(*system):
+        ids, _ = pretrained.chat(tokenizer, "Hello", *system)
+        return tokenizer.decode(ids, skip_special_tokens=False)
+
+    tokenizer = Tokenizer.from_file("llama/tokenizer.json")
+    rest = "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n"
+    assert text() == f"<|im_start|>system\n{pretrained.SYSTEM}<|im_end|>\n{rest}"
+    assert text("") == rest
 
 
 @pytest.mark.parametrize(
