@@ -86,18 +86,9 @@ def show_shapes(translator: Translator, seen: Recording) -> None:
     table(*rows)
 
 
-def show_teacher_forcing(translator: Translator, seen: Recording) -> None:
-    print("4. Teacher forcing: were this a training pair, the decoder would get it one step late,")
-    print("   and each row would see only the inputs marked 1 (the causal mask)\n")
-    prefix = shift_right(torch.tensor([seen.target]))
-    inputs, wanted = names(translator, prefix[0].tolist()), names(translator, seen.target)
-    rows = zip(inputs, causal_mask(prefix)[0].int().tolist(), wanted, strict=True)
-    table(["input", *inputs, "should predict"], *([a, *mask, b] for a, mask, b in rows))
-
-
 def show_decoding(translator: Translator, seen: Recording) -> None:
     layer = seen.alignment_layer()
-    print("5. Decoding: take the likeliest token, feed it back in, and go on until [EOS]\n")
+    print("4. Decoding: take the likeliest token, feed it back in, and go on until [EOS]\n")
     rows = [["token", "probability", "runners-up", f"looks most at (block {layer + 1})"]]
     weights, source = seen.attention["cross"][layer].mean(dim=0), names(translator, seen.source)
     for token, chances, looks in zip(seen.target, seen.probabilities, weights, strict=True):
@@ -107,7 +98,16 @@ def show_decoding(translator: Translator, seen: Recording) -> None:
         looked_at = f"{source[looks.argmax()]} {looks.max():.0%}"
         rows.append([chosen, f"{chances[token]:.1%}", ", ".join(runners_up), looked_at])
     table(*rows)
-    print(f"Translation: {translator.tokenizer.decode(seen.target)!r}")
+    print(f"Translation: {translator.tokenizer.decode(seen.target)!r}\n")
+
+
+def show_teacher_forcing(translator: Translator, seen: Recording) -> None:
+    print("5. Teacher forcing: were this a training pair, the decoder would get it one step late,")
+    print("   and each row would see only the inputs marked 1 (the causal mask)\n")
+    prefix = shift_right(torch.tensor([seen.target]))
+    inputs, wanted = names(translator, prefix[0].tolist()), names(translator, seen.target)
+    rows = zip(inputs, causal_mask(prefix)[0].int().tolist(), wanted, strict=True)
+    table(["input", *inputs, "should predict"], *([a, *mask, b] for a, mask, b in rows))
 
 
 @torch.inference_mode()
@@ -121,7 +121,7 @@ def main() -> None:
     args = parser.parse_args()
     translator = Translator.load(args.model or newest_model(), "cpu")
     seen = record(translator, args.sentence, args.to, beam=1)
-    for show in show_tokens, show_masks, show_shapes, show_teacher_forcing, show_decoding:
+    for show in show_tokens, show_masks, show_shapes, show_decoding, show_teacher_forcing:
         show(translator, seen)
     if not seen.is_whole:
         print("That was the first part of the text; translate.py does the same for each part.")

@@ -7,6 +7,7 @@ import re
 import sys
 import types
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -111,6 +112,21 @@ def test_a_new_value_of_a_switch_is_never_taken_for_an_old_one(switch, old, new,
         pasted["Transformer"](config)
     with pytest.raises(ValueError, match="new"):
         transformer.TokenEmbedding(9, 8, positions="new")
+
+
+def test_the_worked_variant_takes_three_edits_and_is_cached_and_plotted_rightly(paste):
+    page = (Path(__file__).parents[1] / "docs/experiments.md").read_text(encoding="utf-8")
+    value, layer, case = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    text = re.sub(r"(?m)^    positions: Literal.*\n", value, TEXT)
+    text = text.replace("def make_attention(config", f"{layer}def make_attention(config")
+    last_case = '        case "batched", "rotary":\n'
+    pasted = paste(text.replace(last_case, case + last_case))
+    model = pasted["DecoderOnlyTransformer"](pasted["Config"](**SIZES, positions="alibi")).eval()
+    ids, cache = pasted["ids"], pasted["KVCache"]()
+    assert_close(torch.cat([model(part, cache) for part in ids.split(2, 1)], dim=1), model(ids))
+    weights = model.blocks[0].self_attention.sublayer.weights(torch.zeros(1, 3, 8))[0, :, 0]
+    assert_close(weights, (-torch.tensor([[2**-4], [2**-8]]) * torch.arange(3)).softmax(dim=-1))
+    assert not model.embedding.sinusoids
 
 
 @pytest.mark.parametrize("name", ["plain_search", "greedy_search", "beam_search", "generate"])
