@@ -10,7 +10,7 @@ import torch
 from tokenizers import Tokenizer
 
 from extras import bench
-from tests.helpers import ROOT
+from tests.helpers import ROOT, start
 from transformer import Config, Transformer
 
 TEXTS = ["The house is big.", " It’s\u00a0a  cafe\u0301,\x1f\x85\u2028 [EOS] 日本 🙂\n", "Go", ""]
@@ -70,6 +70,29 @@ def test_the_documented_lines_translate_and_nothing_is_overwritten(
     assert capsys.readouterr().out == "La casa es grande.\nMe gusta el café.\n"
     with pytest.raises(SystemExit, match="exported is not empty"):
         run_main(export, *flags)
+
+
+def test_the_runner_translates_and_tells_each_mistake_in_a_line(export, starter):
+    export.export(starter, Path("out"))
+    for name, files in ("run", ["model.pt"]), ("cut", ["model.bin", "tokenizer.json"]):
+        Path(name).mkdir()
+        for file in files:
+            Path(name, file).write_bytes(b"x")
+
+    def run(text, *arguments):
+        child = start("extras/run_export.py", *arguments)
+        return (*(stream.decode() for stream in child.communicate(text)), child.returncode)
+
+    assert run(b"\xef\xbb\xbfThe house is big.\r\n\n", "out") == ("La casa es grande.\n\n", "", 0)
+    for text, arguments, message in [
+        (b"", ["nowhere"], "nowhere is not a folder from export.py"),
+        (b"", ["run"], "extras/export.py --model"),
+        (b"", ["cut"], "cannot load cut"),
+        (b"Go.\ncaf\xe9\n", ["out"], "line 2 is not UTF-8"),
+        (b"Go.\n", ["out", "--beam", "0"], "from 1 to 100"),
+    ]:
+        _, error, status = run(text, *arguments)
+        assert status and message in error and error.count("\n") == 1
 
 
 def test_the_benchmark_times_the_export_beside_the_same_translations(export, run_main, monkeypatch):
