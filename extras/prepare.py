@@ -34,7 +34,7 @@ def command() -> None:
     languages = args.source, args.target
     try:
         "".encode(args.encoding)
-    except LookupError:
+    except (LookupError, UnicodeError):
         parser.error(f"there is no encoding {args.encoding}; try cp1252, latin-1 or utf-16")
     reading = Reading(**{name: value for name, value in vars(args).items() if name != "out"})
     write_corpus(find_splits(reading), languages, args.out)

@@ -5,6 +5,7 @@ import http.server
 import json
 import os
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -13,6 +14,7 @@ import datasets
 import pytest
 
 from tests.helpers import make_corpus, start
+from transformer_translator.commands import UserError
 from transformer_translator.corpus import load_corpus
 from transformer_translator.planning import make_settings
 from transformer_translator.splits import load_splits, texts
@@ -85,15 +87,58 @@ def test_a_folder_is_read_with_its_validation_split(files):
     assert read("corpus [v2]") == {"train": PAIRS, "validation": HELD}
 
 
-def test_a_short_first_row_is_a_pair_but_not_in_silence(capsys):
-    write({"a.tsv": lines([("High time", "Es hora"), *PAIRS]), "b.tsv": lines(PAIRS)})
-    assert read("a.tsv")["train"][0] == ("High time", "Es hora") and read("b.tsv")
-    assert capsys.readouterr().out.count("is read as a pair") == 1
+@pytest.mark.parametrize(
+    "top, notice",
+    [
+        ("High time\tEs hora\n", "column 1 is read as en and column 2 as es, from line 1"),
+        ("text_a\ttext_b\n", "column 1 is read as en and column 2 as es, from line 2"),
+        ("Go.\tVe.\nes\ten\n", "column 2 is read as en and column 1 as es, from line 3"),
+        ("en\tes\n", None),
+    ],
+)
+def test_it_says_how_a_table_is_read_unless_its_first_line_does(top, notice, capsys):
+    write({"a.tsv": top + lines(PAIRS)})
+    read("a.tsv")
+    printed = capsys.readouterr().out
+    assert notice in printed if notice else "is read as" not in printed
 
 
-def test_a_file_that_is_passed_over_is_named(capsys):
-    write(aligned("train", PAIRS) | {"more.tsv": lines(HELD)}, "data")
-    assert read("data")["train"] == PAIRS and "Not read: more.tsv" in capsys.readouterr().out
+@pytest.mark.parametrize(
+    "name",
+    "more.tsv notes.txt test.en dev.es train.en.gz train.fr test.xlsx old.parquet LICENSE".split(),
+)
+def test_every_file_that_is_passed_over_is_named(name, capsys):
+    others = dict.fromkeys([name, "zz/a.tsv", ".hidden", "model.pt", "log.jsonl"], lines(HELD))
+    write(aligned("train", PAIRS) | others, "data")
+    found = read("data")
+    assert found["train"] == PAIRS and "test" not in found
+    assert f"Not read: {name}, zz\n" in capsys.readouterr().out
+
+
+def test_so_is_one_in_the_hubs_layout(capsys):
+    write({"more.tsv": lines(HELD), "en-es/old.parquet": ""}, make_corpus("data", train=PAIRS))
+    assert read("data")["train"] == PAIRS
+    assert f"Not read: {Path('en-es/old.parquet')}, more.tsv\n" in capsys.readouterr().out
+
+
+def test_parquet_files_alone_are_a_corpus_and_may_have_empty_rows(capsys):
+    rows = [{"translation": row} for row in ({"en": "A wasp.", "es": "Una avispa."}, None)]
+    datasets.Dataset.from_list(rows).to_parquet("data/pairs.parquet")
+    write({"data/notes.md": "x"})
+    assert read("data")["train"] == HELD and "Not read: notes.md" in capsys.readouterr().out
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+def test_a_file_whose_name_is_not_utf_8_is_named_too(capsys):
+    write({"train.tsv": lines(PAIRS), "caf\udce9.txt": "x"}, "data")
+    assert read("data")["train"] == PAIRS and "Not read: caf?.txt" in capsys.readouterr().out
+
+
+def test_a_pair_with_no_training_split_says_what_it_has():
+    with pytest.raises(UserError, match="no train split for de-fr, only test.*with English"):
+        read(make_corpus("data", ("de", "fr"), test=HELD), source="de", target="fr")
+    with pytest.raises(UserError, match="no train split"):
+        read(make_corpus("other", train=PAIRS), validation="train")
 
 
 @pytest.mark.parametrize(
@@ -113,19 +158,21 @@ def test_a_file_that_is_passed_over_is_named(capsys):
         ({"a.tsv": lines(PAIRS, "eng\tspa\t{}\t{}")}, "a.tsv", "language codes.*--columns 3 4"),
         ({"a.csv": 'en,es\n"Go,Ve\nFive inches",Cinco\n'}, "a.csv", "line 2: a quotation mark"),
         (aligned("A.en-es", PAIRS) | aligned("B.en-es", PAIRS), ".", "could both be the train"),
-        ({"train.de": "a", "train.fr": "b"}, ".", "for its de and fr, use --source"),
+        ({"train.de": "a", "train.fr": "b"}, ".", "no train.en and train.es.*use --source"),
+        ({"train.tmx": "<tmx>", "a.txt": "x"}, ".", "train.tmx.* XML.*export it as TSV"),
+        ({"spa.txt": lines(PAIRS)}, ".", "has no train.en.*give one of its files"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_what_cannot_be_read_is_refused_with_the_way_out(files, data, message):
     write(files)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(UserError, match=message):
         read(data)
 
 
 def test_a_cut_gzip_file_is_refused():
     Path("a.tsv.gz").write_bytes(gzip.compress(lines(PAIRS * 500).encode())[:-20])
-    with pytest.raises(ValueError, match="not a whole gzip file"):
+    with pytest.raises(UserError, match="not a whole gzip file"):
         read("a.tsv.gz")
 
 
@@ -173,6 +220,7 @@ def test_a_prepared_folder_may_have_brackets_in_its_name():
     [
         (429, {}, r"busy or down \(HTTP 429"),
         (503, {}, r"busy or down \(HTTP 503"),
+        (503, {}, "cannot reach the Hub for en-es.*try again.*downloaded: en-fr"),
         (401, {"X-Error-Code": "GatedRepo"}, "is gated: ask for access"),
         (404, {"X-Error-Code": "RepoNotFound"}, "neither a file or folder here nor a data set"),
         (200, {"Content-Length": "999", "ETag": "a", "X-Repo-Commit": "b" * 40}, "cut short"),
@@ -188,6 +236,9 @@ def test_trouble_at_the_hub_gets_its_real_cause(status, headers, message, monkey
 
         do_HEAD = do_GET
 
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path)
+    if "downloaded" in message:  # another pair of the same data set, in an earlier run
+        write({"someone___pairs/en-fr/0.0.0/abc/dataset_info.json": '{"config_name": "en-fr"}'})
     with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setattr(
@@ -198,7 +249,7 @@ def test_trouble_at_the_hub_gets_its_real_cause(status, headers, message, monkey
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setattr(time, "sleep", lambda seconds: None)  # the client's back-off
         try:
-            with pytest.raises(ValueError, match=message):
+            with pytest.raises(UserError, match=message):
                 read("someone/pairs")
         finally:
             server.shutdown()

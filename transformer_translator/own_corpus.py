@@ -2,26 +2,27 @@
 
 import re
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice, product
 from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
 
 from .commands import UserError
-from .headings import CODES, column_name, find_pair
-from .tables import Reading, read_table
+from .headings import column_name, find_keys
+from .tables import NOT_A_TABLE, Reading, read_table
 from .text_files import Pair, read_aligned
 
 SPLITS = {"train": "train", "training": "train", "test": "test"}
 SPLITS |= dict.fromkeys(["validation", "dev", "valid", "val"], "validation")
 TABLES = "tsv csv jsonl ndjson json txt tab".split()
+NOT_DATA = re.compile(r"^\.|\.pt$|\.tmp$|^log\.jsonl$")  # a run may live beside its corpus
 REFUSED = {
     "zip tar tgz bz2 xz zst 7z rar": "an archive; unpack it, and give the folder",
     "xlsx xls ods numbers": "a spreadsheet; save it as CSV (UTF-8)",
-    "tmx xliff xlf xml": "an XML file of translations; export it as TSV, or take the Moses files",
+    "tmx xliff xlf xml": NOT_A_TABLE,
     "po pot mo": "a gettext catalogue; convert it to CSV, for instance with po2csv",
     "srt vtt ass": "subtitles in one language; align them with the other, and save that as TSV",
     "parquet": "a Parquet file; give train.py the folder that it is in",
@@ -36,54 +37,59 @@ def name_and_ending(path: Path) -> tuple[str, str]:
     return stem, ending
 
 
+def refuse_other_formats(paths: Iterable[Path]) -> None:
+    for path, (endings, what) in product(paths, REFUSED.items()):
+        if path.suffix and name_and_ending(path)[1] in endings.split():
+            raise UserError(f"{path} is {what}")
+
+
 def read_file(path: Path, args: Reading) -> Iterator[Pair]:
-    ending = name_and_ending(path)[1] if path.suffix else ""
-    for endings, what in REFUSED.items():
-        if ending in endings.split():
-            raise UserError(f"{path} (.{ending}) is {what}")
-    is_one_side = column_name(ending) in (column_name(args.source), column_name(args.target))
-    if is_one_side and path.suffix.lower() != ".txt":
+    refuse_other_formats([path])
+    ending = column_name(name_and_ending(path)[1])
+    if ending in args.languages() and path.suffix.lower() not in ("", ".txt"):
         raise UserError(f"{path} is one side of a corpus; give the folder that holds both")
     try:
         yield from read_table(path, args)
-    except ValueError as error:
+    except UserError as error:
         raise UserError(f"{path}, {error}" if str(error).startswith("line") else error) from None
+
+
+def list_unread(folder: Path, used: Iterable[Path]) -> str:
+    """A line that names whatever else the folder holds; or nothing."""
+    read = {p for path in used for p in (path, *path.parents) if p.is_relative_to(folder)}
+    unread = {p for parent in read for p in parent.glob("*") if not NOT_DATA.search(p.name)} - read
+    names = ", ".join(str(path.relative_to(folder)) for path in sorted(unread))
+    return names and f"Not read: {names}\n"
 
 
 def find_files(args: Reading) -> dict[str, list[Path]]:
     """For each split of a folder: its table, or its two aligned files."""
+    paths = [p for p in sorted(args.input.iterdir()) if p.is_file() and not NOT_DATA.search(p.name)]
     groups: dict[str, dict[str, Path]] = defaultdict(dict)
-    for path in sorted(args.input.glob("[!.]*")):
-        if path.is_file() and path.name != "log.jsonl":
-            stem, ending = name_and_ending(path)
-            groups[stem].setdefault(ending, path)
+    for path in paths:
+        stem, ending = name_and_ending(path)
+        groups[stem].setdefault(ending, path)
     found: dict[str, list[tuple[int, list[Path]]]] = defaultdict(list)
     for stem, files in groups.items():
         named = [SPLITS[word] for word in re.findall("[a-z]+", stem) if word in SPLITS]
         split = named[-1] if named else "train"  # OPUS's "Books.en-es.en" names no split
         rank = 0 if stem == split else 2 if stem in SPLITS else 4 if named else 6  # lowest wins
-        paths, languages = list(files.values()), [args.source, args.target]
-        if sides := find_pair(list(files), [languages, ["source", "target"]]):
-            found[split].append((rank, [paths[side] for side in sides]))
+        if sides := find_keys(list(files), [args.source, args.target]):
+            found[split].append((rank, [files[side] for side in sides]))
         elif tables := [files[e] for e in files if e in TABLES and (named or e != "txt")]:
             found[split] += [(rank + 1, [table]) for table in tables]
-        elif stem in SPLITS and any(language.lower() in files for language in languages):
-            missing = next(language for language in languages if language.lower() not in files)
-            raise UserError(f"{args.input} has no {stem}.{missing}")
-    if not found["train"]:
-        endings = sorted({ending for files in groups.values() for ending in files} & CODES.keys())
-        hint = f"; for its {' and '.join(endings)}, use --source and --target" * bool(endings)
-        wanted = f"train.{args.source} and train.{args.target}, nor a table such as train.tsv"
-        raise UserError(f"{args.input} has no {wanted}{hint}")
+    missing = [f"train.{x}" for x in (args.source, args.target) if x.lower() not in groups["train"]]
+    if not found["train"] or (len(missing) == 1 and min(found["train"])[0] > 1):
+        refuse_other_formats(paths)
+        cause = f"{args.input} has no {' and '.join(missing)}, nor a table such as train.tsv"
+        raise UserError(f"{cause}; use --source and --target, or give one of its files")
     chosen = {}
     for split in filter(found.get, ["train", "validation", "test"]):
         (rank, chosen[split]), *others = sorted(found[split])
         if others and others[0][0] == rank and (split == "train" or rank < 4):
             both = f"{chosen[split][0].name} and {others[0][1][0].name}"
             raise UserError(f"{both} could both be the {split} split; join them, or move one")
-    used = [path for paths in chosen.values() for path in paths]
-    if unused := [p.name for all_ in found.values() for _, ps in all_ for p in ps if p not in used]:
-        print(f"Not read: {', '.join(unused)}")
+    print(list_unread(args.input, chain(*chosen.values())), end="")
     return chosen
 
 
@@ -97,29 +103,20 @@ def find_splits(args: Reading) -> dict[str, Iterable[Pair]]:
 
 def write_split(pairs: Iterable[Pair], languages: Pair, path: Path) -> str:
     """Write one split as Parquet, a chunk at a time, and tell what went in."""
-    name, counts, shown = path.stem, Counter[str](), list[Pair]()
-
-    def rows() -> Iterator[dict[str, str]]:
-        for pair in pairs:
-            a, b = (" ".join(text.split()) for text in pair)
-            if (a and b) or ((a or b) and name != "train"):  # held-out data is never filtered
-                counts["kept"] += 1
-                if len(shown) < 3:
-                    shown.append((a, b))
-                yield {languages[0]: a, languages[1]: b}
-            elif a or b:
-                counts["skipped"] += 1
-
     kind = pyarrow.struct([(language, pyarrow.string()) for language in languages])
-    schema, stream = pyarrow.schema([("translation", kind)]), rows()
-    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+    schema, name = pyarrow.schema([("translation", kind)]), path.stem
+    stream = ((" ".join(a.split()), " ".join(b.split())) for a, b in pairs if (a + b).strip())
+    seen, kept, shown = 0, 0, list[Pair]()
+    with open(path, "wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
         while chunk := list(islice(stream, 10_000)):
-            writer.write_table(pyarrow.table({"translation": chunk}, schema))
-    if not counts["kept"]:
+            rows = [*filter(all, chunk)] if name == "train" else chunk  # held-out rows all stay
+            writer.write_table(pyarrow.table({"translation": rows}, schema))
+            seen, kept, shown = seen + len(chunk), kept + len(rows), (shown + rows)[:3]
+    if not kept:
         raise UserError(f"found no {name} pairs")
-    skipped = f" ({counts['skipped']:,} incomplete rows skipped)" if counts["skipped"] else ""
+    skipped = f" ({seen - kept:,} incomplete rows skipped)" if seen > kept else ""
     lines = (f"    {languages[0]}: {a[:100]!r}  {languages[1]}: {b[:100]!r}" for a, b in shown)
-    return "\n".join([f"{name}: {counts['kept']:,} pairs{skipped}", *lines])
+    return "\n".join([f"{name}: {kept:,} pairs{skipped}", *lines])
 
 
 def write_corpus(splits: dict[str, Iterable[Pair]], languages: Pair, out: Path) -> None:
@@ -130,14 +127,12 @@ def write_corpus(splits: dict[str, Iterable[Pair]], languages: Pair, out: Path) 
         raise UserError(f"{out} is not empty; remove it, or use another --out")
     config = "-".join(sorted(languages))
     card = f"---\nconfigs:\n- config_name: {config}\n  data_files:\n"
+    card += "".join(f"  - split: {name}\n    path: {config}/{name}.parquet\n" for name in splits)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         draft = Path(scratch, config)
         draft.mkdir()
-        reports = []
-        for name, pairs in splits.items():
-            reports.append(write_split(pairs, languages, draft / f"{name}.parquet"))
-            card += f"  - split: {name}\n    path: {config}/{name}.parquet\n"
+        reports = [write_split(splits[n], languages, draft / f"{n}.parquet") for n in splits]
         draft.rename(out / config)
     (out / "README.md").write_text(card + "---\n", encoding="utf-8")
     print(*reports, sep="\n")  # last, so that a closed pipe (`| head`) cannot stop the work

@@ -8,6 +8,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import datasets
@@ -17,13 +18,12 @@ from .commands import UserError
 from .headings import find_keys
 from .hub import WAYS_OUT, is_in_hub_layout, load_from_hub
 from .log import say
-from .own_corpus import find_splits, write_corpus
+from .own_corpus import NOT_DATA, find_splits, list_unread, write_corpus
 from .settings import Settings
 from .tables import Reading
 
 Texts = list[tuple[str, str]]
-NOT_DATA = re.compile(r"^\.|\.pt$|\.tmp$|^log\.jsonl$")  # a run may live beside its corpus
-READER_VERSION = 1  # raise it whenever the same files would give other pairs
+READER_VERSION = 2  # raise it whenever the same files would give other pairs
 
 
 def load_splits(s: Settings) -> tuple[dict[str, datasets.Dataset], str]:
@@ -43,10 +43,15 @@ def load_splits(s: Settings) -> tuple[dict[str, datasets.Dataset], str]:
         name = str(cache / "copy")  # datasets would take "corpus [v2]" for a pattern
         shutil.copytree(path, name, dirs_exist_ok=True)
     splits = load_from_hub(name, s, str(cache) if path.exists() else None)
-    if "train" not in splits:
-        raise UserError(f"{s.data} has no train split for this pair{WAYS_OUT}")
+    if path.is_dir() and not is_own:
+        config = datasets.load_dataset_builder(name, [*splits.values()][0].config_name).config
+        used = map(Path, chain(*config.data_files.values(), [Path(name, "README.md").resolve()]))
+        say(list_unread(Path(name).resolve(), used), end="")
     if named := [split for split in s.validation.split(",") if split in splits]:
         splits = {"validation" if key == named[0] else key: rows for key, rows in splits.items()}
+    if "train" not in splits:
+        cause = f"{s.data} has no train split for {s.source}-{s.target}, only {', '.join(splits)}"
+        raise UserError(f"{cause}. OPUS-100 has them only for pairs with English.{WAYS_OUT}")
     if "validation" not in splits:  # these rows are then dropped from training, as held out
         count = min(2000, len(splits["train"]) // 20 + 1)
         splits["validation"] = evenly_spaced(splits["train"], count)
@@ -67,13 +72,13 @@ def convert(path: Path, s: Settings, cache: Path) -> Path:
                 with contextlib.redirect_stdout(io.StringIO()) as printed:
                     splits = find_splits(Reading(path, s.source, s.target))
                     write_corpus(splits, (s.source, s.target), folder)
-            except ValueError as error:
+            except UserError as error:
                 if not re.search("--(columns|separator|encoding|skip-ragged)", str(error)):
                     raise
                 first = f'transformer-prepare "{path}" --source {s.source} --target {s.target}'
                 how = f"That flag is for: {first} --out corpus; then train with --data corpus"
                 raise UserError(f"{error}\n{how}") from error
-            report.write_text(printed.getvalue(), encoding="utf-8")
+            report.write_text(printed.getvalue(), encoding="utf-8", errors="replace")
     say(report.read_text(encoding="utf-8"), end="")
     return folder
 
@@ -100,7 +105,7 @@ def checksum(path: Path) -> str:
 
 
 def cache_folder(key: str) -> Path:
-    name = hashlib.sha256(key.encode()).hexdigest()[:20]
+    name = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:20]
     return Path(datasets.config.HF_DATASETS_CACHE, "transformer-translator", name)
 
 
@@ -113,11 +118,11 @@ def evenly_spaced(split: datasets.Dataset, count: int) -> datasets.Dataset:
 def texts(split: datasets.Dataset, s: Settings) -> Iterator[tuple[str, str]]:
     """A split's (source, target) pairs, read some thousands at a time."""
     for chunk in split.iter(5000):
-        rows = chunk.get("translation", [None])
-        if not isinstance(rows[0], dict):  # a column for each language
+        rows = [row for row in chunk.get("translation", []) if isinstance(row, dict)]
+        if not rows:  # a column for each language
             rows = [dict(zip(chunk, row, strict=True)) for row in zip(*chunk.values(), strict=True)]
         keys = find_keys(list(rows[0]), [s.source, s.target])
-        if not keys or not all(isinstance(rows[0][key], str | None) for key in keys):
+        if not keys or not all(isinstance(row[k], str | None) for row in rows for k in keys):
             cause = f"the rows of {s.data} do not have both {s.source} and {s.target} as text"
             raise UserError(f"{cause}, but {', '.join(rows[0])}; use --source and --target")
         yield from ((row[keys[0]] or "", row[keys[1]] or "") for row in rows)
