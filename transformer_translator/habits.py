@@ -5,8 +5,6 @@ import unicodedata
 from collections import Counter, defaultdict
 from typing import Any
 
-from tokenizers import Tokenizer
-
 from .vocabulary import plain
 
 Habits = dict[str, Any]  # the keyword arguments of conform()
@@ -30,15 +28,20 @@ def usual_spellings(sentences: list[str]) -> dict[str, str]:
     return {typed: word for typed, word in usual.items() if word != typed}
 
 
+def beginnings(sentence: str) -> list[str]:
+    """Its first word, its first two words, and its first three."""
+    patterns = (rf"¿?{WORD}(?:,? ¿?{WORD}){{{more}}}(?![\w'-])" for more in range(3))
+    return [start[0] for pattern in patterns if (start := re.match(pattern, sentence))]
+
+
 def usual_openings(sentences: list[str]) -> dict[str, str]:
     """How sentences begin, and which then ask: from "donde esta" to "¿Dónde está?"."""
     forms: dict[str, Counter[str]] = defaultdict(Counter)
     for sentence in sentences:
-        for more in range(3):
-            if start := re.match(rf"¿?{WORD}(?:,? ¿?{WORD}){{{more}}}(?!\w)", sentence):
-                words = " ".join(re.findall(WORD, start[0].lower()))
-                for typed in dict.fromkeys([words, bare(words)]):
-                    forms[typed][start[0] + sentence[-1] * (sentence[-1] in QUESTION_MARKS)] += 1
+        for start in beginnings(sentence):
+            words = " ".join(re.findall(WORD, start.lower()))
+            for typed in dict.fromkeys([words, bare(words)]):
+                forms[typed][start + sentence[-1] * (sentence[-1] in QUESTION_MARKS)] += 1
     commonest = {typed: counts.most_common(1)[0] for typed, counts in forms.items()}
     return {typed: form for typed, (form, count) in commonest.items() if count > 2}
 
@@ -53,16 +56,21 @@ def writing_habits(sentences: list[str]) -> Habits:
     }
 
 
+def is_heading(sentence: str) -> bool:
+    """In Title Case. Without a final stop, it may have a few small words too: "in", "the"."""
+    words = re.findall(rf"(?<= ){WORD}", sentence)
+    small = [word for word in words if word.islower()]
+    is_prose = any(len(word) > 3 or not sentence[-1].isalnum() for word in small)
+    return 2 * len(small) < len(words) and not is_prose
+
+
 def conform(
-    sentence: str,
-    *,
-    spellings: dict[str, str],
-    capital: bool,
-    stop: str,
-    openings: dict[str, str] | None = None,
+    sentence: str, *, spellings: dict[str, str], capital: bool, stop: str, openings: Any = ()
 ) -> str:
     """Write a sentence the way the training text was written. Anything else confuses a model."""
-    sentence = plain(sentence.lower() if sentence.isupper() else sentence)
+    sentence = plain(sentence)
+    if sentence.isupper() or is_heading(sentence):
+        sentence = re.sub(rf"\b{WORD}\b", lambda word: word[0].lower(), sentence)
     is_open = sentence[-1].isalnum()
     is_hurried = is_open or sentence.lstrip("¿¡")[:1].islower()
 
@@ -70,30 +78,11 @@ def conform(
         usual = spellings.get(word[0].lower() if word.start() == 0 else word[0], word[0])
         return usual if is_hurried or usual.lower() != word[0].lower() else word[0]  # "turkey"
 
-    opening, rest = "", sentence
-    for more in 2, 1, 0:  # the longest opening that is known
-        start = re.match(rf"{WORD}(?: {WORD}){{{more}}}(?![\w'-])", sentence)
-        if start and (usual := (openings or {}).get(start[0].lower(), "")):
-            asks = usual[-1] in QUESTION_MARKS
-            if is_open or (sentence[-1] in QUESTION_MARKS if asks else is_hurried):
-                opening, rest = usual.rstrip(QUESTION_MARKS), sentence[start.end() :]
-                stop = usual[-1] if asks else stop
-            break
-    sentence = opening + re.sub(WORD, respell, rest) + stop * is_open
+    starts = [start for start in beginnings(sentence) if start.lower() in openings]
+    usual = openings[starts[-1].lower()] if starts else ""  # the longest that is known decides
+    mark = usual[len(usual.rstrip(QUESTION_MARKS)) :]
+    if not (is_open or (sentence[-1] == mark if mark else is_hurried)):  # it is meant otherwise
+        usual = mark = ""
+    rest = sentence[len(starts[-1]) :] if usual else sentence
+    sentence = usual.removesuffix(mark) + re.sub(WORD, respell, rest) + (mark or stop) * is_open
     return re.sub(r"\w", lambda first: first[0].upper(), sentence, count=1) if capital else sentence
-
-
-def without_title_case(sentence: str, tokenizer: Tokenizer) -> str:
-    """In A Heading Like This, put in lower case the words that the tokenizer knows as well so."""
-    words = re.findall(rf"(?<= ){WORD}", sentence)
-    small = [word for word in words if word.islower()]  # a heading may have some: "in", "the"
-    is_prose = any(len(word) > 3 or not sentence[-1].isalnum() for word in small)
-    if is_prose or sentence.isupper() or 2 * len(small) >= len(words):
-        return sentence
-
-    def usual(word: re.Match[str]) -> str:
-        lower, typed = (len(tokenizer.encode(form).ids) for form in (word[0].lower(), word[0]))
-        is_title = word[0] in (word[0].title(), word[0].capitalize())
-        return word[0].lower() if is_title and (lower == 1 or lower < typed) else word[0]
-
-    return re.sub(rf"(?<= ){WORD}(?:-{WORD})*", usual, sentence[0].lower() + sentence[1:])

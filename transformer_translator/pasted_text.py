@@ -1,8 +1,8 @@
 """Between text as people write it and the tidy single sentences that a model was trained on."""
 
-import itertools
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import BinaryIO, NamedTuple
@@ -10,10 +10,10 @@ from typing import BinaryIO, NamedTuple
 from tokenizers import Tokenizer
 
 from .commands import UserError
-from .habits import Habits, conform, without_title_case
+from .habits import Habits, conform
 from .stand_ins import ATTEMPTS, Kept, disguise, restore
 from .vocabulary import plain
-from .words import SPANS, has_words, known_scripts, peel, take_apart
+from .words import EMOJI, SPAN, peel, script, take_apart
 
 MAX_LINE = 100_000  # characters
 CUT_SHORT = "the translation stopped at its length limit"
@@ -31,13 +31,14 @@ SEPARATORS = re.compile(
     rf"""( (?<=[.!?]) (?<!\.\.) (?<!\.[a-z]\.) {NOT_ABBREVIATED} \s+   # a stop; not "e.g." or "Dr."
     | (?: (?<=[.!?]["'”»)]) | (?<=[^.]\.\.\.) | (?<=[^…]…) ) \s++ (?-i:(?![a-z]))   # "Go." He went.
     | (?<=[.!?]) (?:</\w+>|[*_“\]]|\[\d+\]){{1,5}} \s++ (?-i:(?![a-z]))         # **Go.** He went.
-    | (?<=[\u2600-\u27bf\ufe0f\U0001f000-\U0001faff]) \s++ (?-i:(?=[A-Z¿¡]))   # an emoji for a stop
+    | (?<=[{EMOJI}\ufe0f]) (?<![©®™]) \s++ (?-i:(?=[A-Z¿¡]))                  # an emoji for a stop
     | (?<=[。！？।]) (?![」』”]) | [\t\n\v\f\r\x85\u2028\u2029]+ | (?<!\S)\|+(?!\S)
     | </?(?:p|div|br|li|[ou]l|h[1-6]|t[dhr])\b [^<>]{{0,300}} >
     | ^\ *+ (?: (?:[-–—*+•>\#]+|\(?(?:\d+|[a-z]|[ivx]+)\)|(?-i:[a-z]|[ivx]+)\.|\[[ x]\]) \ +
              | -(?-i:(?=[¿¡]|[A-Z][a-z])) )+ )                              # lists and dialogue""",
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
+CLAUSE = re.compile(r"(?<=[,;:])\s|(?<=[，、])")
 LOOP = re.compile(r"\b([^\W\d]+(?:\W+\w+){0,3}?)(?:\W+\1\b){2,}", re.IGNORECASE)  # "no, no, no"
 INVISIBLE = re.compile(  # colour codes, soft hyphens, zero-width marks. Some scripts need joiners.
     r"\x1b\[[\d;?]*[A-Za-z]|[\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
@@ -56,9 +57,6 @@ class Attempt(NamedTuple):
     lost: list[str]
     is_cut_short: bool
 
-    def faults(self) -> int:
-        return len(self.lost) + self.is_cut_short
-
 
 def check_encoding(text: str) -> None:
     if re.search("[\udc80-\udcff]", text):  # how Python hands over undecodable bytes
@@ -70,6 +68,11 @@ def visible(text: str) -> str:
     check_encoding(text)
     text = INVISIBLE.sub("", text)
     return re.sub("[\ufb00-\ufb06]", lambda joined: unicodedata.normalize("NFKC", joined[0]), text)
+
+
+def sealed(text: str) -> str:
+    """As long as the text, but with nothing to cut at inside backticks, tags and the like."""
+    return re.sub(f"(?x){SPAN}", lambda span: re.sub(r"(?<=.)[\s<。！？।]", "-", span[0]), text)
 
 
 def tidy(translation: str, original: str) -> str:
@@ -89,13 +92,16 @@ class Editor:
 
     @cached_property
     def scripts(self) -> set[str]:
-        return known_scripts(self.tokenizer)
+        """Those that have one in 200 of the vocabulary's letters: the model has had practice."""
+        tokens = self.tokenizer.decode_batch([[n] for n in range(self.tokenizer.get_vocab_size())])
+        counts = Counter(map(script, filter(str.isalpha, "".join(tokens))))
+        return {name for name, count in counts.items() if 200 * count > counts.total()}
 
     def count_tokens(self, sentence: str) -> int:
         return len(self.tokenizer.encode(plain(sentence)).ids) + 2  # with a tag and EOS
 
     def conform(self, sentence: str, habits: Habits) -> str:
-        usual = conform(without_title_case(sentence, self.tokenizer), **habits)
+        usual = conform(sentence, **habits)
         is_lone_word = sentence.isalpha() and usual == sentence.capitalize() + habits["stop"]
         if is_lone_word and self.count_tokens(sentence + habits["stop"]) < self.count_tokens(usual):
             return sentence + habits["stop"]  # a capital would cut it up
@@ -103,9 +109,8 @@ class Editor:
 
     def split(self, text: str, habits: Habits) -> Iterator[tuple[str, bool]]:
         """Cut text into pieces that add up to it, and say for each whether it is language."""
-        sealed = SPANS.sub(lambda span: re.sub(r"(?<=.)[\s<。！？।]", "-", span[0]), text)
         start = 0
-        for separator in SEPARATORS.finditer(sealed):  # so none is found inside a span
+        for separator in SEPARATORS.finditer(sealed(text)):
             yield from self.halve(text[start : separator.start()], habits)
             yield text[separator.start() : separator.end()], False
             start = separator.end()
@@ -113,7 +118,8 @@ class Editor:
 
     def halve(self, sentence: str, habits: Habits) -> Iterator[tuple[str, bool]]:
         """Cut a sentence that is too long near its middle: after a clause, else after a word."""
-        if not has_words(parts := take_apart(sentence, self.scripts)):
+        parts = take_apart(sentence, self.scripts)
+        if not any(kind == "text" and any(map(str.isalpha, text)) for kind, text in parts):
             yield sentence, False
             return
         before, core, after = peel(parts)
@@ -124,33 +130,27 @@ class Editor:
         if length <= self.max_length or len(sentence) < 4:
             yield sentence, True
             return
-        middle, quarter = len(sentence) // 2, len(sentence) // 4
-        for gap in r"(?<=[,;:])\s|(?<=[，、])", r"\s", "":
-            if cuts := list(re.compile(gap).finditer(sentence, quarter, 3 * quarter)):
-                break
-        start, end = min(cuts, key=lambda cut: abs(cut.start() - middle)).span()
-        edges = itertools.pairwise(itertools.accumulate([0, *(len(part.text) for part in parts)]))
-        for part, (left, right) in zip(parts, edges, strict=True):
-            if part.kind != "text" and left < start < right:  # beside an address, not through it
-                start = end = left or right
+        middle, quarter, whole = len(sentence) // 2, len(sentence) // 4, sealed(sentence)
+        clauses = list(CLAUSE.finditer(whole, quarter, 3 * quarter))
+        cuts = [cut.span() for cut in clauses or re.finditer(r"\s", whole)] or [(middle, middle)]
+        start, end = min(cuts, key=lambda cut: abs(cut[0] - middle))
         yield from self.halve(sentence[:start], habits)
         yield sentence[start:end], False
         yield from self.halve(sentence[end:], habits)
 
     def attempts(self, sentences: list[str], habits: Habits, translate: Translate) -> list[Attempt]:
-        """For each sentence, the first attempt that has no fault, or else the best of a few."""
+        """For each sentence, the first attempt that loses nothing, or else the best of a few."""
         parts = [take_apart(sentence, self.scripts) for sentence in sentences]
         best: dict[int, Attempt] = {}
         for number in range(ATTEMPTS):
             waiting = [i for i in range(len(parts)) if i not in best or best[i].lost]
-            drafts = [disguise(parts[i], number) for i in waiting]
-            shown = [self.conform(draft, habits) for draft, _ in drafts]
-            for i, (draft, kept), given, output in zip(
-                waiting, drafts, shown, translate(shown), strict=True
-            ):
+            drafts = {i: disguise(parts[i], number) for i in waiting}
+            shown = {i: self.conform(draft, habits) for i, (draft, _) in drafts.items()}
+            for i, output in zip(waiting, translate(list(shown.values())), strict=True):
+                draft, kept = drafts[i]
                 text, lost = restore(tidy(output, draft), kept)
-                attempt = Attempt(given, kept, text, lost, isinstance(output, CutShort))
-                best[i] = min(best.get(i, attempt), attempt, key=Attempt.faults)
+                if i not in best or len(lost) < len(best[i].lost):
+                    best[i] = Attempt(shown[i], kept, text, lost, isinstance(output, CutShort))
         return list(best.values())
 
     def translate_texts(

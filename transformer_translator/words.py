@@ -1,42 +1,34 @@
-"""One rule: only plain words are translated. Whatever else stands between two spaces is kept.
-
-The patterns read a sentence's shape, in which ASCII is itself and any other character is replaced
-by an example of its kind. So they hold in every script.
-"""
+"""One rule: only plain words are translated. Whatever else stands between two spaces is kept."""
 
 import re
 import unicodedata
-from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from tokenizers import Tokenizer
-
-UNSPACED = "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"  # and the scripts of wide characters
-SPANS = re.compile(  # these may hold spaces and stops, so they are found first
-    r"""(?P<code> (?<!\w)`{1,3}[^`\n]+`{1,3} | \{{1,3}[^{}\n]{0,200}\}{1,3}
-             | (?<=\d\ )[A-Z]{3}\b(?!\ [A-Z]{2}) )              # also the USD of 5 USD
-    | (?P<link> !\[ | \]\((?:[^()\s]|\([^()\s]*\))*\) )
-    | <!--(?:(?!<!--).)*?--> | </?(?P<tag> [A-Za-z]\w*+ | \d+(?=/?>) ) [^<>\n]*>
-    | (?<=[.,;"])\[\d+\] | .\ufe0f""",  # a footnote; any sign drawn as an emoji
+ACCENTS = "".join(c for c in map(chr, range(0x2000)) if unicodedata.category(c)[0] == "M")
+UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\u31ff\u3400-\ud7ff\uff00-\uffef"  # Thai, Chinese, ...
+EMOJI = "©®™\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff"
+SIGN = rf"(?:.\ufe0f|[{EMOJI}\u200d\u20e3\U000e0020-\U000e007f]|(?<=[.,;])\[\d+\])++"  # or a note
+SPAN = r"""(?<!\w)`{1,3}[^`\n]+`{1,3} | \{{1,3}[^{}\n]{0,200}\}{1,3}
+    | <!--(?:(?!<!--).)*?--> | </?(?:[A-Za-z][^<>\n]*|\d+/?)>"""  # these may hold spaces and stops
+MARK = r"""</\w+> | \]\((?:[^()\s]|\(\S*?\))*\) | !\[ | ["“”„«»()\[\]]
+    | ^[*_~'‘]{1,3}(?=[A-Z¿¡]) | (?<=[.!?])[*_~'’]{1,3}"""  # its partner is in another sentence
+STOP = r"(?<![,;:.…])(?:\.{1,3}|…) | (?<![,;:])(?:[,;:،؛؟।]|[!?]{1,20}+) | ['’]s"
+END = rf"(?=(?:{MARK}|{SIGN}|{STOP}){{0,9}}+(?![^\s—{UNSPACED}]))"  # of what is between two spaces
+WORD = rf"(?![a-z]+[A-Z])(?:[^\W\d_²³¼½¾{UNSPACED}]|[{ACCENTS}\u200c\u200d]){{1,50}}+"  # no iPhone
+PARTS = re.compile(
+    rf"""(?P<open> [*_~]{{1,3}}|['‘] ) (?P<inner> [^\s*_~].{{0,300}}? ) (?<![\s*_~])
+      (?P<close> (?P=open)|’ ) (?!\w)                                         # **bold**, 'quoted'
+    | (?P<mark> {MARK} | <(?P<tag>\w++)[^<>]*>(?=.{{0,300}}</(?P=tag)>) )
+    | (?P<emoji> {SIGN} | (?=<)(?:{SPAN}) )
+    | (?P<text> \s+ | [{UNSPACED}]+ | [—¿¡] | (?<=\d)- | (?:\.\.\.|…)(?={WORD})
+      | (?: (?:[^\W\d_]\.){{2,}}+ | {WORD}(?:(?:[-–'’·…]|--|\.\.\.){WORD}){{0,9}}['’]?  # U.S., it's
+          | [-–] | -- | (?![:;]-?[()])(?:{STOP}) ) {END} )
+    | (?P<fixed> \d[\d,.]*+(?=(?:st|nd|rd|th|[ºª]|(?<=0)s|(?:-[a-z]{{3,}})+){END})  # 3rd, 5-star
+      | (?: {SPAN} | \([^\s()]*\) | \[[^\s\[\]]*\] | [:;]-?[()] | \S )+? {END}
+        (?:\ [A-Z]{{3}}(?<=\d....){END}(?!\ [A-Z]{{2}}))? )                        # 5 USD""",
     re.VERBOSE,
 )
-PAIRED = re.compile(  # **bold** and 'quoted'; the partner may be in another sentence
-    r"""(?<![^\s"(\[]) (?P<mark>[*_~]{1,3}|') (?=[^\s*_~]) .{1,300}? (?<![\s*_~])(?P=mark) (?!\w)
-    | ^[*_~']{1,3} (?=[A-Z¿]) | (?<=[a-z.!?]) [*_~']{1,3} (?=\.?$)""",
-    re.VERBOSE,
-)
-MARK, SIGN = r'«·*|["()\[\]]', "☺[☺ˆ]*"
-PIECE = re.compile(  # what stands between two spaces: its core, in the punctuation of a sentence
-    rf"""(?<!\S) (?=\S) (?: {MARK} | {SIGN} | ¿ | (?:\.\.\.|…)(?=[a-zA-Z]) ){{0,9}}+
-    (?P<core> (?: \([^\s()]*\) | \[[^\s\[\]]*\] | [:;]-?[()] | \S )*? )
-    (?: {MARK} | (?<!☺){SIGN} | 's
-      | (?<![,;:.…]) (?:\.{{1,3}}|…) | (?<![,;:]) (?:[,;:]|[!?]{{1,20}}+) ){{0,9}}+ (?!\S)""",
-    re.VERBOSE,
-)
-WORD = r"(?![a-z]+[A-Z])[A-Za-zˆ]{1,50}+"  # but not camelCase
-PLAIN = re.compile(rf"{WORD}(?:(?:['…-]|--|\.\.\.){WORD})*'?|(?:[A-Za-z]\.)+[A-Za-z]|-|--|'|")
-COUNTED = re.compile(r"\d[\d,.]*+(?=(?:st|nd|rd|th|(?<=0)s|(?:-[a-z]{3,})+)$)")  # 3rd, 5-star
-THINGS = re.compile(rf"(?P<mark>{MARK})|[#§☺](?:[#§☺ˆ ]*[#§☺ˆ])?")  # neighbours are one thing
 
 
 class Part(NamedTuple):
@@ -48,96 +40,61 @@ def script(letter: str) -> str:
     return unicodedata.name(letter, "").partition(" ")[0]  # "LATIN", "CJK", "CYRILLIC", ...
 
 
-def known_scripts(tokenizer: Tokenizer) -> set[str]:
-    """Those that have one in 200 of the vocabulary's letters: a model has had practice in them."""
-    text = " ".join(tokenizer.decode_batch([[n] for n in range(tokenizer.get_vocab_size())]))
-    counts = Counter(map(script, filter(str.isalpha, text)))
-    return {name for name, count in counts.items() if 200 * count > counts.total()}
-
-
-def likeness(character: str, scripts: set[str]) -> str:
-    """What stands for a character in a shape: § if foreign, ☺ for a sign, # for anything odd."""
-    category, name = unicodedata.category(character), unicodedata.name(character, "")
-    is_wide = unicodedata.east_asian_width(character) in ("W", "F")
-    if category in ("Cf", "Me") or name.startswith(("VARIATION", "EMOJI MODIFIER")):
-        return "ˆ"  # it belongs to the letter or sign before it
-    if category[0] in "LM":
-        if character > "\u036f" and category != "Lm" and script(character) not in scripts:
-            return "§"
-        if is_wide or script(character) in UNSPACED:
-            return "\t"  # such a word ends a piece, as a space does
-        return "A" if character.isupper() else "a"
-    if character.isspace() or character in "—―" or (is_wide and category[0] == "P"):
-        return " "
-    if re.search("COMMA$|STOP$|QUESTION MARK$|DANDA$|SEMICOLON$", name) and character != "¿":
-        return ","
-    usual = {"‘": "'", "’": "'", "„": '"', "¿": "¿", "¡": "¿", "…": "…", "·": "-"}
-    return usual.get(character) or dict(So="☺", Pi='"', Pf='"', Pd="-", Nd="0").get(category, "#")
-
-
-def shape(sentence: str, scripts: set[str]) -> str:
-    """As long as the sentence, with «·· for a mark of three characters, and # for what is kept."""
-    closed = set(re.findall(r"</(\w+)", sentence))
-
-    def span(found: re.Match[str]) -> str:
-        if found["link"] or found["tag"] in closed:
-            return "«".ljust(len(found[0]), "·")
-        return ("#" if found["code"] else "☺") * len(found[0])
-
-    def pair(found: re.Match[str]) -> str:
-        size = len(found["mark"] or found[0])
-        mark = "«".ljust(size, "·")
-        return mark + found[0][size:-size] + mark if found["mark"] else mark
-
-    def piece(found: re.Match[str]) -> str:
-        core, start = found["core"], found.start("core") - found.start()
-        kept = len(number[0]) if (number := COUNTED.match(core)) else len(core)
-        fill = "a" * len(core) if PLAIN.fullmatch(core) else ("§" if "§" in core else "#") * kept
-        return found[0][:start] + fill + found[0][start + len(fill) :]
-
-    others = {ord(c): likeness(c, scripts) for c in set(sentence) - {"\ufe0f"} if not c.isascii()}
-    text = SPANS.sub(span, sentence.translate(others)).replace("\ufe0f", "ˆ")
-    return PIECE.sub(piece, PAIRED.sub(pair, text))
+def scan(sentence: str, scripts: set[str]) -> Iterator[Part]:
+    for found in PARTS.finditer(sentence):
+        letters = (c for c in found[0] if c > "\u036f" and unicodedata.category(c) in "Lu Ll Lo")
+        if found["inner"]:
+            yield Part("mark", found["open"])
+            yield from scan(found["inner"], scripts)
+            yield Part("mark", found["close"])
+        else:
+            is_foreign = not scripts.issuperset(map(script, letters))
+            yield Part("foreign" if is_foreign else str(found.lastgroup), found[0])
 
 
 def take_apart(sentence: str, scripts: set[str]) -> list[Part]:
     """Parts that add up to the sentence. Text and things alternate, so a text may be empty."""
-    parts, done = [], 0
-    for thing in THINGS.finditer(shape(sentence, scripts)):
-        kind = "foreign" if "§" in thing[0] else "fixed" if "#" in thing[0] else "emoji"
-        parts.append(Part("text", sentence[done : thing.start()]))
-        parts.append(Part(thing.lastgroup or kind, sentence[thing.start() : thing.end()]))
-        done = thing.end()
-    return [*parts, Part("text", sentence[done:])]
-
-
-def has_words(parts: list[Part]) -> bool:
-    return any(kind == "text" and any(map(str.isalpha, text)) for kind, text in parts)
-
-
-def family(mark: str) -> str:
-    """What a mark shares with its partner: a tag's name, or else the opening mark."""
-    if tag := re.match(r"</?(\w+)", mark):
-        return tag[1]
-    return {")": "(", "]": "[", "!": "["}.get(mark[0], re.sub("[“”„«»'‘’]", '"', mark))
+    parts = [Part("text", "")]
+    for kind, text in scan(sentence, scripts):
+        if kind == "text":
+            parts[-1] = Part(kind, parts[-1].text + text)
+            continue
+        if (
+            parts[1:2]
+            and parts[-1].text in ("", " ", "\xa0")
+            and "mark" not in (kind, parts[-2].kind)
+        ):
+            gap, last = parts.pop(), parts.pop()  # neighbours, such as "5 ⏰", are one thing
+            kind = min(kind, last.kind, key=["foreign", "fixed", "emoji"].index)
+            text = last.text + gap.text + text
+        parts += [Part(kind, text), Part("text", "")]
+    return parts
 
 
 def peel(parts: list[Part]) -> tuple[str, str, str]:
     """The marks and emoji that stand around a sentence, which needs words, and what is between."""
-    inner = [
-        index
-        for index, (kind, text) in enumerate(parts)
-        if kind not in ("mark", "emoji") and text.strip(" \xa0,.")
-    ]
-    first, last = inner[0], inner[-1]
-    inside = {family(text) for kind, text in parts[first:last] if kind == "mark"}
-    for index, (kind, text) in enumerate(parts):  # in '"Go," he said', the first mark is needed
-        if kind == "mark" and family(text) in inside:
-            first, last = min(first, index), max(last, index)
-    if [text.strip() for _, text in parts[last + 1 : last + 2]] == ["."]:  # its own stop
-        last += 1
+
+    def family(mark: str) -> str:  # what it shares with its partner
+        tag = re.match(r"</?(\w+)", mark)
+        return (
+            tag[1]
+            if tag
+            else mark[0].translate(str.maketrans(")]!“”„«»‘’", "([[" + '"' * 5 + "''"))
+        )
+
     texts = [text for _, text in parts]
-    before, core, after = map("".join, (texts[:first], texts[first : last + 1], texts[last + 1 :]))
-    start = len(parts[first].text) - len(parts[first].text.lstrip(" \xa0,.;:"))
-    start, end = start * (parts[first].kind == "text"), len(core.rstrip())
+    inner = [
+        i
+        for i, p in enumerate(parts)
+        if p.kind not in ("mark", "emoji") and p.text.strip(" \xa0,.")
+    ]
+    inside = {family(text) for kind, text in parts[inner[0] : inner[-1]] if kind == "mark"}
+    # In '"Go," he said', the first mark is needed.
+    inner += [
+        i for i, (kind, text) in enumerate(parts) if kind == "mark" and family(text) in inside
+    ]
+    first, end = min(inner), max(inner) + 1
+    end += "".join(texts[end : end + 1]).strip() == "."  # its own stop
+    before, core, after = map("".join, (texts[:first], texts[first:end], texts[end:]))
+    start, end = len(core) - len(re.sub(r"^[,.;:]?\s+", "", core)), len(core.rstrip())
     return before + core[:start], core[start:end], core[end:] + after
