@@ -1,8 +1,8 @@
 """Train a translator on parallel text. `python train.py --help` lists the settings.
 
-This file is the recipe: to change how the model learns, edit it here. Start at Run.step(), which is
-one update of the weights, and then read train(), the loop around it. The layers are in
-transformer.py. Flags, files, logs and scores are in transformer_translator/, which you can skip.
+This file is the recipe: to change how the model learns, edit it here. Run.step() is one update of
+the weights, train() is the loop around it, and main() turns the flags into a Run and trains it. The
+layers are in transformer.py; flags, files, logs and scores are in transformer_translator/.
 """
 
 import math
@@ -31,10 +31,11 @@ from transformer_translator.flags import parse_flags
 from transformer_translator.launch import launch
 from transformer_translator.planning import make_settings
 from transformer_translator.precision import mixed_precision
+from transformer_translator.run import OldNames
 from transformer_translator.settings import Settings, model_config
 
 
-class Run:
+class Run(OldNames):  # the base class only keeps programs for earlier releases working
     """A model in training."""
 
     def __init__(self, s: Settings) -> None:
@@ -53,10 +54,10 @@ class Run:
         self.scaler = torch.amp.GradScaler(enabled=self.precision == torch.float16)
 
         self.state = self.saver.restore(saved)  # steps, epochs and seconds spent, and the budget
-        self.feed = Feed(self)
-        self.logbook = log.Logbook(self)
-        self.scorer = scoring.Scorer(self)
-        self.guard = guards.Guard(self)
+        self.feed = Feed(self)  # deals the batches
+        self.logbook = log.Logbook(self)  # prints, and writes log.jsonl
+        self.scorer = scoring.Scorer(self)  # measures loss and BLEU on held-out sentences
+        self.guard = guards.Guard(self)  # watches for NaNs, lack of memory and Ctrl-C
 
     def make_model(self, config: Config) -> Transformer:
         model = Transformer(config)
@@ -79,15 +80,14 @@ class Run:
         if s.optimizer == "adam":
             adam.add_param_group({"params": matrices, "weight_decay": s.weight_decay})
             return [adam]
-        return [
-            adam,
-            Muon(matrices, lr=s.muon_lr, momentum=s.momentum, weight_decay=s.weight_decay),
-        ]
+        muon = Muon(matrices, lr=s.muon_lr, momentum=s.momentum, weight_decay=s.weight_decay)
+        return [adam, muon]
 
     def step(self) -> None:
-        """One update of the weights, from the next `accumulate` batches."""
+        """One update: training_step() of transformer.py, at full size. Its parts follow in turn."""
         s = self.settings
-        torch.manual_seed(s.seed * 1_000_003 + self.state.steps)  # the same dropout after a resume
+        # A seed for each step gives the same dropout after a resume. The factor keeps runs apart.
+        torch.manual_seed(s.seed * 1_000_003 + self.state.steps)
         self.set_learning_rates()
         self.set_dropout()
         try:
@@ -102,96 +102,125 @@ class Run:
     def set_learning_rates(self) -> None:
         """Each optimizer gets the same share of its own peak rate."""
         s = self.settings
-        share = max(0.01, budget_schedule(self.state.progress(), warmup=s.warmup, decay=s.decay))
         if s.noam_warmup:
-            rate = noam_schedule(
-                self.state.steps + 1, d_model=s.d_model, warmup_steps=s.noam_warmup
-            )
-            share = rate / s.lr
+            sizes = dict(d_model=s.d_model, warmup_steps=s.noam_warmup)
+            peak = noam_schedule(s.noam_warmup, **sizes) if s.noam_at_lr else s.lr
+            share = noam_schedule(self.state.steps + 1, **sizes) / peak
+        else:
+            share = budget_schedule(self.state.progress(), warmup=s.warmup, decay=s.decay)
+            share = max(0.01, share)  # at a rate of 0, the first step would be wasted
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = share * optimizer.defaults["lr"]
 
     def set_dropout(self) -> None:
-        """More with each pass over the corpus, above all if the model could learn it by heart."""
+        """Only text that is seen again can be learnt by heart, so dropout grows with the passes.
+
+        It grows faster where there are many weights for each token. This is a rule of thumb.
+        """
         s, weights = self.settings, sum(parameter.numel() for parameter in self.model.parameters())
+        if not s.dropout_rise:
+            return
         weights_per_token = weights / self.corpus.facts["tokens"]
         doublings = math.log2(1 + int(self.state.epochs))  # 0 in the first pass, 3 in the eighth
-        rate = min(0.3, s.dropout_rise * math.sqrt(weights_per_token) * doublings)
+        rate = s.dropout_rise * math.sqrt(weights_per_token) * doublings
+        rate = min(rate, 0.3)  # the paper's highest, that of its big model
+        rate = rate if rate > 0.03 else 0  # any dropout at all slows a CPU, and so little is no use
         for module in self.model.modules():
-            if isinstance(module, torch.nn.Dropout) and s.dropout_rise:
-                module.p = max(s.dropout, rate if rate > 0.03 else 0)  # less is not worth its time
-
-    def loss(self, model: Transformer, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss summed over the target's tokens, with label smoothing and without."""
-        memory, source_mask = model.encode(source)  # [sentences, tokens] -> a vector for each
-        x = model.decode(shift_right(target), memory, source_mask)  # fed the truth, one token late
-        # Score the vocabulary, and take the cross-entropy with the true next tokens.
-        table, smoothing = model.embedding.table, self.settings.label_smoothing
-        return ChunkedLoss.apply(x.flatten(0, 1), table, target.flatten(), smoothing)
+            if isinstance(module, torch.nn.Dropout):
+                module.p = max(s.dropout, rate)
 
     def backward(self, batches: list[Tensor]) -> Tensor:
-        """Add up gradients as if the batches were one. Returns [loss, unsmoothed loss, tokens]."""
-        pairs = [self.corpus.pairs.batch(rows, self.device) for rows in batches]  # source, target
+        """Add up the gradients of the loss per token, as if the batches were one.
+
+        Returns [loss, unsmoothed loss, tokens] for the log, as a tensor: reading a number from a
+        GPU would make us wait for it.
+        """
+        pairs = [self.corpus.pairs.batch(rows, self.device) for rows in batches]
         tokens = torch.stack([(target != PAD).sum() for _, target in pairs]).sum()
         losses = torch.zeros(2, device=self.device)
-        for source, target in pairs:
+        for source, target in pairs:  # [B, S] and [B, T]
             with self.autocast():
                 loss, unsmoothed = self.loss(self.model, source, target)
             self.scaler.scale(loss / tokens).backward()
             losses += torch.stack([loss, unsmoothed]).detach()
         return torch.cat([losses, tokens[None]])
 
+    def autocast(self) -> AbstractContextManager[None]:
+        """Matrix products in 16 bits, where the device makes that faster."""
+        return mixed_precision(self.device, self.precision)
+
+    def loss(self, model: Transformer, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """Cross-entropy, summed over the target's tokens, with label smoothing and without."""
+        memory, source_mask = model.encode(source)  # [B, S, D]
+        x = model.decode(shift_right(target), memory, source_mask)  # [B, T, D], fed the truth
+        table, smoothing = model.embedding.table, self.settings.label_smoothing
+        # ChunkedLoss computes these two lines a few rows at a time, since the logits are so large:
+        #     logits = x @ table.T                                   [B, T, V]
+        #     loss = smoothed_loss(logits.log_softmax(dim=-1), target, smoothing)
+        return ChunkedLoss.apply(x.flatten(0, 1), table, target.flatten(), smoothing)
+
     def update(self, totals: Tensor) -> None:
-        """Clip the gradients and follow them."""
+        """Shorten the gradient if it is too long, and follow it."""
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
-        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip or 1e30)
-        totals = self.guard.discard_unless_finite(norm, totals)  # a NaN zeroes all the gradients
-        self.logbook.totals += totals
+        longest = self.settings.clip or math.inf  # 0 means no limit
+        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), longest)
+        # The usual scaler.step() catches a NaN only in fp16, and waits for the GPU to find out. The
+        # guard zeroes such a gradient in any precision without waiting, so we can always step.
+        self.logbook.totals += self.guard.discard_unless_finite(norm, totals)
         with self.autocast():  # for Muon's matrix products
             for optimizer in self.optimizers:
                 optimizer.step()
         self.scaler.update()
 
-    def autocast(self) -> AbstractContextManager[None]:
-        """Matrix products in 16 bits, where the device makes that faster."""
-        return mixed_precision(self.device, self.precision)
+
+def evaluate(run: Run) -> None:
+    """Score the model on validation sentences, keep it if it is the best yet, and save the run."""
+    scores = run.scorer.validate()
+    if run.state.is_best(scores):
+        run.saver.keep_best(scores)  # model.pt, for translating
+    run.saver.checkpoint()  # resume.pt, with the latest weights, for going on
 
 
 def train(run: Run) -> None:
     """Step until the budget is spent, and now and then evaluate and save."""
-    state, guard, scorer, saver = run.state, run.guard, run.scorer, run.saver
+    state, guard, logbook, saver = run.state, run.guard, run.logbook, run.saver
     guard.rehearse()  # whatever can fail should fail now, not at three in the morning
-    saver.checkpoint()
-    if not state.best:  # no score yet
-        scorer.evaluate()
-        saver.checkpoint()
+    saver.checkpoint()  # from here on, the same command resumes
+    if not state.best:
+        evaluate(run)  # the score to beat
 
     guard.count_time()
-    while state.progress() < 1:
+    while state.progress() < 1 and not guard.stopping:  # Ctrl-C, or a should_stop() of your own
         run.step()
         guard.count_time()
-        run.logbook.report()
+        if logbook.is_due() or guard.stopping:  # only now and then, since it waits for the GPU
+            guard.stop_if_diverged()
+        logbook.report()
         with guard.surviving_a_full_disk():
             if state.evaluation_is_due():
-                scorer.evaluate()  # keeps the best weights so far in model.pt
-                saver.checkpoint()  # keeps the latest in resume.pt
+                evaluate(run)
             elif saver.is_due():
                 saver.checkpoint()
-        if guard.stopping:  # Ctrl-C
-            guard.save_and_exit()
+    logbook.close()
+    if guard.signals:
+        guard.save_and_exit()
 
-    saver.checkpoint()
+    saver.checkpoint()  # the last scores take minutes, and Ctrl-C may now just quit
     guard.release_ctrl_c()
-    scorer.evaluate()
-    scorer.test()
-    state.finished = True
-    saver.checkpoint()
+    evaluate(run)
+    if state.progress() == 1:
+        run.scorer.test()
+        state.finished = True
+        saver.checkpoint()
 
 
-def main(kind: type[Run] = Run) -> None:
-    run_command(lambda: launch(make_settings(parse_flags()), kind, train))
+def main(kind: type[Run] | list[str] = Run, flags: list[str] | None = None) -> None:
+    """The command. In a notebook, main(["--preset", "smoke"]); or main(MyRun, ["--steps", "9"])."""
+    run_class, flags = (Run, kind) if isinstance(kind, list) else (kind, flags)
+    # launch() locks the run's folder, and calls train(run_class(settings)).
+    run_command(lambda: launch(make_settings(parse_flags(flags)), run_class, train))
 
 
 compat.restore_names("train", globals())  # for programs that import what has moved from here

@@ -47,6 +47,11 @@ Shapes (these letters are sizes, not the paper's matrices Q, K and V)
     T  target length            E  head width, D / H        M  how many keys
     L  either length
 
+Words
+    weights    the numbers that training changes (nn.Parameter); nn.Linear holds a matrix of them
+    softmax    turns any scores ("logits") into probabilities: the higher, the larger the share
+    gradient   for each weight, how the error would change if it grew a little
+
 Masks are boolean, and True means "may attend". Padding always goes on the right.
 """
 
@@ -84,13 +89,14 @@ PAD, BOS, EOS = 0, 1, 2
 def sinusoidal_positions(positions: Tensor, d_model: int) -> Tensor:
     """Describe each position by the hands of D / 2 clocks, from fast to slow (§3.5).
 
-    Fast hands tell neighbours apart and slow hands tell the start from the end. A move of three
-    positions turns each hand by the same angle wherever it starts, so "three tokens back" is one
-    linear map, which a layer can learn.                                           [L] -> [L, D]
+    A hand is the sine and cosine of its angle. With D = 4 and at position 3, the fast hand has
+    turned by 3 radians and the slow one by 0.03. Fast hands tell neighbours apart, and slow ones
+    the start from the end. A move of three positions turns each hand by the same angle wherever it
+    starts, so a layer can learn one matrix that means "three tokens back".        [L] -> [L, D]
     """
     # Radians per position, from 1 down to about 1 / 10,000.
     speeds = 10_000 ** (-torch.arange(0, d_model, 2, device=positions.device) / d_model)  # [D/2]
-    angles = positions[:, None] * speeds  # [L, D/2]
+    angles = positions[:, None] * speeds  # [L, 1] * [D/2] gives every product: [L, D/2]
     hands = torch.stack([angles.sin(), angles.cos()], dim=-1)  # [L, D/2, 2]
     return hands.flatten(1)[:, :d_model]  # sin, cos, sin, cos, ...; an odd D drops the last
 
@@ -153,7 +159,8 @@ def attention(
 def padding_mask(tokens: Tensor) -> Tensor:
     """Hide the filler from every query.  [B, S] -> [B, 1, S]
 
-    The 1 stands for all queries. Without it, if B equals Q, sentence i's mask lands on query i.
+    The 1 stands for all queries. Without it, torch would match sentences with queries, as it lines
+    [B, S] up with the scores [B, Q, S] from the right.
     """
     return (tokens != PAD)[:, None, :]
 
@@ -162,7 +169,7 @@ def causal_mask(tokens: Tensor, start: int = 0) -> Tensor:
     """Hide the future, so that a position cannot read the token that it must predict (§3.2.3).
 
     query 0    1 0 0        Filler comes last, so this hides it from real tokens too.
-    query 1    1 1 0        If `start` tokens came before these, each adds a column of ones.
+    query 1    1 1 0        `start` is 0 until section 9. Each earlier token adds a column of ones.
     query 2    1 1 1        [B, T] -> [1, T, start + T]
     """
     positions = torch.arange(start + tokens.size(1), device=tokens.device)
@@ -182,7 +189,7 @@ def _check_mask(mask: Tensor, scores: Tensor) -> None:
 # 3. Attention heads (needs 2)
 #
 # A head learns what to ask, what to offer and what to hand over. Here are three versions, each
-# mending a fault of the one before. The model uses the third. All are called alike:
+# mending a fault of the one before. Part I's model uses the third. All are called alike:
 #
 #     layer(x)                       self-attention: x looks at x
 #     layer(x, mask=causal)          masked self-attention: x looks at its own past
@@ -313,7 +320,10 @@ class AddAndNorm(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class PlainConfig:
-    """A model's sizes, and its parts in those sizes. The defaults are the paper's (table 3)."""
+    """A model's sizes, and its parts in those sizes. The default sizes are the paper's (table 3).
+
+    Blocks ask the config for their parts, so that another config can give them other parts.
+    """
 
     vocab_size: int = 37_000  # tokens in the vocabulary, shared by both languages
     d_model: int = 512  # width of a token's vector
@@ -453,7 +463,8 @@ def next_log_probs(model: PlainTransformer, x: Tensor, length: int, limits: Tens
         log_probs[:, EOS] = -math.inf
     at_limit = limits <= length  # [B]
     if at_limit.any():  # for those sentences, only EOS is left
-        log_probs[at_limit, :EOS] = log_probs[at_limit, EOS + 1 :] = -math.inf
+        log_probs[at_limit, :EOS] = -math.inf  # the ids below it
+        log_probs[at_limit, EOS + 1 :] = -math.inf  # and those above
     return log_probs
 
 
@@ -519,6 +530,7 @@ def noam_schedule(step: int, *, d_model: int, warmup_steps: int) -> float:
     """How far a step moves, the "learning rate" (§5.3, eq. 3): up in a line, then 1 / sqrt(step).
 
     Warm-up keeps the first steps small, while the gradients still swing wildly. Steps count from 1.
+    Before each training_step(), write the rate into `optimizer.param_groups[0]["lr"]`.
     """
     return d_model**-0.5 * min(step**-0.5, step * warmup_steps**-1.5)
 
@@ -529,7 +541,8 @@ def noam_schedule(step: int, *, d_model: int, warmup_steps: int) -> float:
 # ##################################################################################################
 # PART II. What came after
 #
-# Each idea here removes one cost of Part I. There are two more letters for shapes:
+# Each idea here removes one cost of Part I; only beam search is in the paper too.
+# There are two more letters for shapes:
 #     G  key/value heads          K  translations that a search tries for each sentence
 # ##################################################################################################
 
@@ -652,6 +665,17 @@ class MultiHeadAttention(nn.Module):
         answers = F.scaled_dot_product_attention(query, key, value, mask)  # [B, H, Q, E]
         return self.output(answers.transpose(-3, -2).reshape(x.shape))  # join the heads: [B, Q, D]
 
+    def attention_inputs(
+        self, x: Tensor, memory: Tensor | None, mask: Tensor | None, cache: "KVCache | None"
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+        """Queries, keys, values and mask. A variant overrides this, and weights() shows it too."""
+        query, key, value = self.project(x, memory, cache)
+        if mask is not None:
+            mask = self.mask_for_heads(mask, query)
+            if mask.size(-2) > 1 and mask.size(-1) != key.size(-2):
+                raise ValueError("a mask needs a column for each key; padding is [B, 1, M]")
+        return query, key, value, mask
+
     def project(
         self, x: Tensor, memory: Tensor | None, cache: "KVCache | None"
     ) -> tuple[Tensor, Tensor, Tensor]:
@@ -685,7 +709,8 @@ class MultiHeadAttention(nn.Module):
             return self.split_heads(self.query(x)), *self.keys_and_values(memory)
         if self not in cache.memory:
             cache.memory[self] = self.keys_and_values(memory)
-        # x may hold K translations of each source. Laid end to end, they share its keys.
+        # A search that tries K translations of each source (section 11) gives x as [B * K, T, D].
+        # Taken as K * T queries, they share their source's keys; forward() restores x's shape.
         query = self.query(x).reshape(*memory.shape[:-2], -1, x.size(-1))  # [B, K * T, D]
         return self.split_heads(query), *cache.memory[self]
 
@@ -697,17 +722,6 @@ class MultiHeadAttention(nn.Module):
         """[B, L, H * E] -> [B, H, L, E], and likewise with G for H."""
         return x.unflatten(-1, (-1, self.d_head)).transpose(-3, -2)
 
-    def attention_inputs(
-        self, x: Tensor, memory: Tensor | None, mask: Tensor | None, cache: "KVCache | None"
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
-        """Queries, keys, values and mask. A variant overrides this, and weights() shows it too."""
-        query, key, value = self.project(x, memory, cache)
-        if mask is not None:
-            mask = self.mask_for_heads(mask, query)
-            if mask.size(-2) > 1 and mask.size(-1) != key.size(-2):
-                raise ValueError("a mask needs a column for each key; padding is [B, 1, M]")
-        return query, key, value, mask
-
     def mask_for_heads(self, mask: Tensor, query: Tensor) -> Tensor:
         """All heads share a mask [B, Q, M]. One of [B, H, Q, M] gives each head its own.
 
@@ -718,7 +732,7 @@ class MultiHeadAttention(nn.Module):
         fits = not lacks_rows and mask.ndim <= max(3, query.ndim)
         if not (mask.dtype == torch.bool or is_bias) or not fits:
             shapes = "[Q, M], [B, Q, M], [B, H, Q, M] or, for padding, [B, 1, M]"
-            raise ValueError(f"a mask is boolean, and {shapes}")
+            raise ValueError(f"a mask is boolean, or a bias of floats, and {shapes}")
         return mask[:, None] if mask.ndim == 3 and query.ndim > 3 else torch.atleast_2d(mask)
 
     def weights(
@@ -735,6 +749,42 @@ class MultiHeadAttention(nn.Module):
 #
 # A copy of the model for every new part would soon be many models. But the blocks get their parts
 # from the config, so another config is all it takes. Each of its fields is a flag of train.py.
+#
+#     Part I's PlainConfig makes    PlainEmbedding    BatchedAttention      AddAndNorm
+#     this Config makes             TokenEmbedding    MultiHeadAttention    Residual
+
+
+class TokenEmbedding(PlainEmbedding):
+    """Rotary positions need an embedding without sinusoids, and the cache one that starts late."""
+
+    def __init__(
+        self, vocab_size: int, d_model: int, dropout: float = 0.0, positions: str = "sinusoidal"
+    ) -> None:
+        super().__init__(vocab_size, d_model, dropout)
+        if positions not in ("sinusoidal", "rotary", "none"):
+            raise ValueError(f"TokenEmbedding does not know {positions} positions")
+        self.sinusoids = positions == "sinusoidal"
+
+    def forward(self, tokens: Tensor, start: int = 0) -> Tensor:
+        """`start` is the first token's position.  [B, L] -> [B, L, D]"""
+        x = self.look_up(tokens)
+        if self.sinusoids:
+            places = torch.arange(start, start + tokens.size(1), device=tokens.device)
+            x = x + sinusoidal_positions(places, x.size(-1)).to(x.dtype)
+        return self.dropout(x)
+
+
+class Residual(AddAndNorm):
+    """The same, for a caller who writes cache=None although the simple heads take no cache."""
+
+    def __init__(self, sublayer: nn.Module, config: PlainConfig) -> None:
+        norm = config.make_norm()
+        super().__init__(sublayer, norm, dropout=config.dropout, pre_norm=config.pre_norm)
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if kwargs.get("cache") is None:
+            kwargs.pop("cache", None)
+        return super().forward(x, *args, **kwargs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -748,11 +798,12 @@ class Config(PlainConfig):
     feed_forward: Literal["relu", "swiglu"] = "relu"
     rotary_base: float = 10_000  # see rotate()
 
-    def make_embedding(self) -> "TokenEmbedding":
+    def make_embedding(self) -> TokenEmbedding:
         # Only sinusoids are added to the embedding. Other positions act inside attention.
         added = "sinusoidal" if self.positions == "sinusoidal" else "none"
         return TokenEmbedding(self.vocab_size, self.d_model, self.dropout, added)
 
+    # The next three hand over to the functions of the same names, below this class.
     def make_attention(self) -> nn.Module:
         return make_attention(self)
 
@@ -797,39 +848,6 @@ def make_feed_forward(c: Config) -> nn.Module:
 
 def make_norm(config: Config) -> nn.Module:
     return {"layer": nn.LayerNorm, "rms": nn.RMSNorm}[config.norm](config.d_model, eps=1e-5)
-
-
-class TokenEmbedding(PlainEmbedding):
-    """Rotary positions need an embedding without sinusoids, and the cache one that starts late."""
-
-    def __init__(
-        self, vocab_size: int, d_model: int, dropout: float = 0.0, positions: str = "sinusoidal"
-    ) -> None:
-        super().__init__(vocab_size, d_model, dropout)
-        if positions not in ("sinusoidal", "rotary", "none"):
-            raise ValueError(f"TokenEmbedding does not know {positions} positions")
-        self.sinusoids = positions == "sinusoidal"
-
-    def forward(self, tokens: Tensor, start: int = 0) -> Tensor:
-        """`start` is the first token's position.  [B, L] -> [B, L, D]"""
-        x = self.look_up(tokens)
-        if self.sinusoids:
-            places = torch.arange(start, start + tokens.size(1), device=tokens.device)
-            x = x + sinusoidal_positions(places, x.size(-1)).to(x.dtype)
-        return self.dropout(x)
-
-
-class Residual(AddAndNorm):
-    """AddAndNorm that may be given cache=None, even around a sublayer that knows of no cache."""
-
-    def __init__(self, sublayer: nn.Module, config: Config) -> None:
-        norm = make_norm(config)
-        super().__init__(sublayer, norm, dropout=config.dropout, pre_norm=config.pre_norm)
-
-    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if kwargs.get("cache") is None:
-            kwargs.pop("cache", None)
-        return super().forward(x, *args, **kwargs)
 
 
 # ==================================================================================================
@@ -959,7 +977,10 @@ class _Beams:
         return log_probs.unflatten(0, (-1, width))
 
     def grow(self, *, parents: Tensor, tokens: Tensor, scores: Tensor) -> None:
-        """Each new beam inherits its parent's tokens, keys and values.  All three are [B, K]."""
+        """Each new beam inherits its parent's tokens now, and its row of the cache in predict().
+
+        All three are [B, K]. With K = 2, parents [[1, 1], [0, 1]] are the rows [[1, 1], [2, 3]].
+        """
         count, width, _ = self.prefixes.shape
         first_rows = width * torch.arange(count, device=parents.device)  # [B], those of beam 0
         self.rows = first_rows[:, None] + parents
@@ -1190,12 +1211,13 @@ def pick_precision(device: torch.device) -> torch.dtype:
 def orthogonalize(x: Tensor) -> Tensor:
     """Keep the directions of some matrices, but give each direction a strength of about 1.
 
-    A matrix's gradient is dominated by a few directions, and the paper's optimizer, Adam, mostly
-    follows those. Moving as far along the faint ones learns more from each batch.
+    A matrix stretches its input more in some directions than in others. In a gradient a few of
+    them dominate, and the paper's optimizer, Adam, mostly follows those. Moving as far along the
+    faint ones learns more from each batch.
 
-    The strengths s are the singular values. We need not find them: a Newton-Schulz step maps every
-    s to a*s + b*s^3 + c*s^5 by matrix products alone. That multiplies a small s by about 3.4 and
-    keeps a large one near 1, so five steps are enough.                 [matrices, rows, columns]
+    The strengths s are called singular values. We need not find them: a Newton-Schulz step maps
+    every s to a*s + b*s^3 + c*s^5 by matrix products alone. That multiplies a small s by about 3.4
+    and keeps a large one near 1, so five steps are enough.             [matrices, rows, columns]
     """
     if x.size(1) > x.size(2):  # x @ x.mT is cheaper for a wide matrix
         return orthogonalize(x.mT).mT

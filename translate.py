@@ -13,9 +13,9 @@ import argparse
 import sys
 
 from transformer_translator import compat
-from transformer_translator.commands import advise, complain, run_command
+from transformer_translator.commands import advise, complain, read_lines, run_command
 from transformer_translator.model_file import newest_model
-from transformer_translator.pasted_text import CUT_SHORT, CutShort, read_lines
+from transformer_translator.pasted_text import CUT_SHORT, CutShort
 from transformer_translator.translator import BEAM, Translator
 
 

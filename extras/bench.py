@@ -14,7 +14,6 @@ For the first three, any further flags go to train.py. Run nothing else on the m
 
 import argparse
 import itertools
-import json
 import os
 import platform
 import re
@@ -50,6 +49,7 @@ from transformer import (
 from transformer_translator import scoring
 from transformer_translator.commands import UserError, run_command
 from transformer_translator.flags import parse_flags
+from transformer_translator.model_file import read_log
 from transformer_translator.planning import make_settings
 from transformer_translator.settings import CHOICES
 
@@ -159,8 +159,7 @@ def trial(script: str, flags: list[str], minutes: float, folder: Path) -> dict[s
     out, start = tempfile.mkdtemp(dir=folder), time.perf_counter()
     line = [sys.executable, str(ROOT / script), *flags, "--minutes", str(minutes), "--out", out]
     subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
-    log = Path(out, "log.jsonl").read_text(encoding="utf-8").splitlines()
-    last = {row["kind"]: row for row in map(json.loads, log)}
+    last = {row["kind"]: row for row in read_log(Path(out))}
     result = {
         "minutes": minutes,
         "start to exit": f"{(time.perf_counter() - start) / 60:.1f}",

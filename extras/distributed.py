@@ -22,7 +22,6 @@ from torch import Tensor, nn
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import train
-from transformer import pick_device
 from transformer_translator.checkpoint import Saver
 from transformer_translator.commands import UserError, run_command
 from transformer_translator.flags import parse_flags
@@ -66,13 +65,10 @@ class SharedGuard(Guard):
 
 
 class LeadersScorer(Scorer):
-    def evaluate(self) -> None:
-        state = self.run.state
-        try:
-            if dist.get_rank() == 0:
-                super().evaluate()
-        finally:  # even if the leader's disk is full
-            state.best, state.next_evaluation = from_leader((state.best, state.next_evaluation))
+    def validate(self) -> dict[str, float]:
+        state, scores = self.run.state, super().validate() if dist.get_rank() == 0 else {}
+        scores, state.next_evaluation = from_leader((scores, state.next_evaluation))
+        return scores
 
     def test(self) -> None:
         if dist.get_rank() == 0:
@@ -100,7 +96,8 @@ class Worker(train.Run):
         share_folder(Path(s.out))
         super().__init__(s)
         self.guard, self.scorer = SharedGuard(self), LeadersScorer(self)
-        self.saver = LeadersSaver(self)
+        changes, self.saver = self.saver.changes, LeadersSaver(self)
+        self.saver.changes = changes
         if self.corpus.facts["digest"] != from_leader(self.corpus.facts["digest"]):
             raise UserError(f"this machine's copy of {s.data} differs from the first machine's")
         self.parallel = nn.parallel.DistributedDataParallel(Loss(self))
@@ -124,7 +121,10 @@ def main() -> None:
     flags = parse_flags()
     if "LOCAL_RANK" not in os.environ:
         raise UserError("start it with: torchrun --standalone --nproc-per-node N " + sys.argv[0])
-    cuda = pick_device(flags.get("device", "auto")).type == "cuda"
+    # Not pick_device(), which would have every process try the first GPU.
+    cuda = flags.get("device") == "cuda" or (
+        flags.get("device", "auto") == "auto" and torch.cuda.is_available()
+    )
     if cuda and not dist.is_nccl_available():
         raise UserError("this torch has no NCCL, which several GPUs need; on Windows, use WSL")
     if cuda and int(os.environ["LOCAL_RANK"]) >= torch.cuda.device_count():

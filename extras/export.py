@@ -29,6 +29,8 @@ except ImportError:
     sys.exit('error: ctranslate2 is missing; pip install ".[export]"')
 
 POSITIONS = 2 * 1024 + 11  # it reads up to 1,024 tokens, and length_limits() doubles that
+KNOWN = dict(positions="sinusoidal rotary none", norm="layer rms", feed_forward="relu swiglu")
+KNOWN |= dict(attention="single per-head batched")  # a variant of your own needs code here
 
 
 def copy_norm(spec: Any, norm: Any) -> None:
@@ -68,6 +70,9 @@ def copy_feed_forward(spec: Any, residual: Any) -> None:
 
 
 def empty_spec(config: Config) -> Any:
+    for name, known in KNOWN.items():
+        if getattr(config, name) not in known.split():
+            raise UserError(f"the export does not know {name} = {getattr(config, name)}")
     is_gated = config.feed_forward == "swiglu"
     options: dict[str, Any] = dict(
         num_heads=1 if config.attention == "single" else config.heads,

@@ -1,33 +1,13 @@
 """Reading run folders, and the tables that plot.py prints from them."""
 
-import json
 import statistics
 from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from transformer_translator.commands import UserError
-from transformer_translator.model_file import load_file
+from transformer_translator.model_file import load_file, read_log
 from transformer_translator.settings import Settings
-
-
-def read_log(run: Path) -> list[dict[str, Any]]:
-    """A run's rows. A trainer may be in the middle of writing the last one."""
-    path, rows = run / "log.jsonl" if run.is_dir() else run, []
-    if not path.is_file():
-        raise UserError(f"there is no log at {path}; name a run folder, such as runs/en-es")
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                row = json.loads(line)
-                rows.append(row | {"kind": str(row["kind"]), "step": int(row["step"])})
-            except (ValueError, KeyError, TypeError):
-                if line.strip() and (line.endswith("\n") or not rows):
-                    raise UserError(f"line {number} of {path} is not from train.py") from None
-    if not rows:
-        raise UserError(f"{path} is still empty")
-    return rows
 
 
 def print_samples(run: Path) -> None:

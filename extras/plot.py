@@ -64,7 +64,7 @@ def labels(
     """
     whole, things = spell(tokenizer, ids), {k: cycle(v) for k, v in (kept or {}).items()}
     spans = [(*place.span(), next(things[key])) for place, key in places(whole, kept or {})]
-    texts, sizes, start = [], [0], 0
+    texts, sizes, start = list[str](), [0], 0
     for count in range(1, len(ids) + 1):
         so_far, sizes[-1] = spell(tokenizer, ids[:count]), sizes[-1] + 1
         end = len(so_far)

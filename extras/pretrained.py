@@ -18,7 +18,7 @@ from tokenizers import Tokenizer
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from transformer import Config, DecoderOnlyTransformer, generate, pick_device
-from transformer_translator.commands import run_command
+from transformer_translator.commands import UserError, run_command
 
 try:
     from safetensors.torch import load_file
@@ -54,7 +54,7 @@ def fetch(name: str) -> Path:
         return Path(snapshot_download(name, allow_patterns=FILES))
     except Exception as error:  # each HTTP client has errors of its own
         cause = f"cannot download {name} ({type(error).__name__})"
-        raise ValueError(f"{cause}; check its name and the network, or give a folder") from error
+        raise UserError(f"{cause}; check its name and the network, or give a folder") from error
 
 
 def load(folder: Path) -> DecoderOnlyTransformer:
@@ -63,7 +63,7 @@ def load(folder: Path) -> DecoderOnlyTransformer:
     theirs |= {"rope_type": rope.get("type", "default"), **rope}
     for key, value in OURS.items():
         if theirs.get(key) != value:
-            raise ValueError(f"another architecture: its {key} is {theirs.get(key)}, not {value}")
+            raise UserError(f"another architecture: its {key} is {theirs.get(key)}, not {value}")
     config = Config(
         vocab_size=theirs["vocab_size"],
         d_model=theirs["hidden_size"],
@@ -86,7 +86,7 @@ def load(folder: Path) -> DecoderOnlyTransformer:
         model.load_state_dict(weights)
     except Exception as error:
         cause = "model.safetensors is missing, damaged, or of another architecture"
-        raise ValueError(f"{cause}, in {folder}") from error
+        raise UserError(f"{cause}, in {folder}") from error
     # We multiply a row of the table by sqrt(D), and they do not. So divide the table; and since it
     # also makes the scores, give the factor back in the norm that comes just before them.
     model.embedding.table.data /= math.sqrt(config.d_model)
@@ -127,7 +127,7 @@ def command() -> None:
     question, device = options.pop("prompt"), pick_device(options.pop("device"))
     system = options.pop("system")
     if not 0 < len(question.encode().strip()) <= 8000:  # a token has at least one byte
-        raise ValueError("the prompt must have from 1 to 8,000 bytes")
+        raise UserError("the prompt must have from 1 to 8,000 bytes")
     folder = fetch(options.pop("model"))
     model = load(folder).to(device)
     tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8"))

@@ -9,6 +9,7 @@ import torch
 
 import train
 from tests.helpers import ROOT, contents, make_corpus, read_log
+from transformer_translator.corpus import load_corpus
 from transformer_translator.model_file import STARTER, load_file
 from transformer_translator.planning import make_settings
 from transformer_translator.settings import PRESETS
@@ -101,6 +102,25 @@ def test_fine_tuning_begins_as_the_model_was_learns_and_then_stands_alone(tune, 
     assert load_file(Path("tuned/model.pt"))["settings"]["init"] == "first.pt"
 
 
+def test_a_two_way_model_is_tuned_with_either_language_first(run_main):
+    Path("pairs.tsv").write_text("".join(f"{b}\t{a}\n" for a, b in PAIRS), encoding="utf-8")
+    flags = "--init starter --source es --target en --data pairs.tsv --steps 1 --device cpu"
+    printed = run_main(train, *flags.split())
+    tuned = Translator.load("runs/es-en-both-tuned")
+    assert tuned.translate(["La casa es grande."]) == ["The house is big."]
+    assert tuned.translate(["The house is big."], to="es") == ["La casa es grande."]
+    assert "So few pairs (40) taught it little" in printed and "holds step" in printed
+
+
+def test_general_pairs_are_mixed_into_the_training_split_of_a_fine_tuning(fit):
+    data = make_corpus("data", train=PAIRS, validation=[("a", "b")])
+    flags = dict(init="starter", data=data, out="tuned")
+    mixed, alone = (load_corpus(make_settings(flags | more)) for more in ({}, {"general": 0}))
+    assert len(mixed.pairs.lengths) == 2 * len(alone.pairs.lengths) == 160
+    with pytest.raises(SystemExit, match="only for English and Spanish"):
+        fit("--general", "1", "--target", "fr")
+
+
 def test_a_fine_tuning_that_only_harms_keeps_the_model_as_it_came(tune):
     with pytest.raises(SystemExit, match="above the .* where it began, and nothing was learned"):
         tune("--init", "starter", "--steps", "3", "--lr", "3", "--muon-lr", "3", "--out", "run")
@@ -126,7 +146,7 @@ def test_a_run_folder_gives_its_shape_and_languages(fit, tune):
     "flags, message",
     [
         ("--d-model 64", "d_model of --init's model is .*not 64; leave out --d-model"),
-        ("--target fr", "target of --init's model is es, not fr"),
+        ("--target fr", "translates only en to es and back; train this pair without --init"),
         ("--preset paper", "leave out --preset"),
         ("--out run", "holds a run whose"),
         ("--init nowhere", "no model at nowhere"),

@@ -21,10 +21,11 @@ from transformer import Transformer, length_buckets
 from transformer_translator import clock
 from transformer_translator.batches import Pairs
 from transformer_translator.flags import parse_flags
-from transformer_translator.launch import announce
+from transformer_translator.launch import announce, launch
 from transformer_translator.model_file import load_file, save
 from transformer_translator.planning import make_settings
 from transformer_translator.scoring import Scorer, score
+from transformer_translator.settings import Settings
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 LONG = ["--steps", "150", "--dropout", "0.1", "--accumulate", "2"]
@@ -197,6 +198,28 @@ def test_what_is_not_finite_never_reaches_the_weights(fault, fit, monkeypatch):
         assert all(w.isfinite().all() for w in load_file(Path("run", name))["weights"].values())
 
 
+def test_every_discarded_step_is_logged_and_twenty_between_two_rows_stop_the_run(fit, monkeypatch):
+    fail_at(monkeypatch, {2, *range(5, 30)}, lambda loss: loss * math.nan)
+    with pytest.raises(SystemExit, match="no longer finite"):
+        fit("--steps", "3500")  # a row every 35 steps
+    assert [(row["step"], row["count"]) for row in read_log(kind="discarded")] == [(36, 26)]
+
+
+def test_a_device_that_computes_otherwise_than_the_cpu_is_refused(monkeypatch):
+    run = train.Run(make_settings(parse_flags([*SPECK, "--out", "run"])))
+    run.guard.compare_with_cpu()
+    loss, faults = run.loss, iter([1, 1.5])
+
+    def faulty(model, *batch):  # in one layer's gradient, which zeroed matrices would hide
+        fault = next(faults)
+        model.decoder[0].feed_forward.sublayer.hidden.weight.register_hook(lambda g: g * fault)
+        return loss(model, *batch)
+
+    run.loss = faulty
+    with pytest.raises(ValueError, match="disagree.*--device cpu"):
+        run.guard.compare_with_cpu()
+
+
 def test_weights_that_blow_up_leave_the_last_good_files(fit):
     fit("--steps", "5")
     best = Path("run/model.pt").read_bytes()
@@ -231,14 +254,22 @@ def test_one_failed_save_does_not_end_the_night(fit, monkeypatch):
     assert state()["finished"]
 
 
-def test_a_mac_is_kept_awake_and_raises_before_it_swaps(monkeypatch, capsys):
+@pytest.mark.parametrize("own, expected", [({}, ["1.0", "0.8"]), ({"HIGH": "0.5"}, ["0.5", None])])
+def test_a_mac_frees_memory_and_raises_before_it_swaps_unless_told(own, expected, monkeypatch):
+    name = "PYTORCH_MPS_{}_WATERMARK_RATIO".format
+    monkeypatch.setattr(os, "environ", {name(key): value for key, value in own.items()})
+    with pytest.raises(KeyboardInterrupt):  # before a run, and so MPS, is first used
+        launch(Settings(out="run"), mock.Mock(side_effect=KeyboardInterrupt), None)
+    assert [os.environ.get(name(key)) for key in ("HIGH", "LOW")] == expected
+
+
+def test_a_mac_is_kept_awake_and_decodes_on_its_cpu(monkeypatch, capsys):
     run = train.Run(make_settings(parse_flags([*SPECK, "--out", "run"])))
     run.device = torch.device("mps")
     monkeypatch.setattr(sys, "platform", "darwin")
-    with mock.patch("subprocess.Popen") as popen, mock.patch("torch.mps") as mps:
+    with mock.patch("subprocess.Popen") as popen:
         announce(run)
     popen.assert_called_once_with(["caffeinate", "-i", "-w", str(os.getpid())])
-    mps.set_per_process_memory_fraction.assert_called_once_with(1.0)
     assert "plug in and leave the lid open" in capsys.readouterr().out
     run.model = mock.MagicMock()
     with mock.patch("copy.deepcopy", lambda model: model):
@@ -322,6 +353,15 @@ def test_a_pause_spends_at_most_a_second_but_a_slow_step_counts_whole(monkeypatc
             time.sleep(0.001)
     assert watch.read() == pytest.approx(0.45)
 
+    def blocked(*_, **__):  # a paused terminal holds up the print, while the clock looks on
+        for _ in range(10):
+            now[0] += 0.04
+            watch.read()
+
+    monkeypatch.setattr("tqdm.tqdm.write", blocked)
+    train.say("step 7")
+    assert watch.read() == pytest.approx(0.45)
+
 
 def test_a_loss_that_ends_above_its_start_is_told(fit):
     fit("--steps", "10")
@@ -335,7 +375,7 @@ def test_windows_is_kept_awake_and_a_file_in_use_is_replaced_later(monkeypatch, 
     with monkeypatch.context() as patch, mock.patch("ctypes.windll", create=True) as windll:
         patch.setattr(sys, "platform", "win32")
         announce(run)
-    assert windll.kernel32.SetThreadExecutionState.call_args[0][0].value == 0x80000001
+    assert windll.kernel32.SetThreadExecutionState.call_args[0][0].value == 0x80000003
     assert "it ends in 41,666,667 days" in capsys.readouterr().out
     with mock.patch("os.replace", side_effect=[PermissionError, None]) as replace:
         save({}, Path("model.pt"))
@@ -358,6 +398,7 @@ def test_cuda_evaluates_everything_and_fills_its_memory(memory, batches, fit, mo
     with monkeypatch.context() as patch:
         patch.setattr(torch.cuda, "is_available", lambda: True)
         patch.setattr(torch.cuda, "device_count", lambda: 1)
+        patch.setattr("transformer._cuda_fault", str)
         patch.setattr(torch.cuda, "get_device_properties", lambda: mock.Mock(total_memory=memory))
         s = make_settings({})
     assert (s.batch_tokens, s.accumulate) == batches

@@ -1,9 +1,10 @@
 """The plumbing behind train.py and translate.py. No layer, search or optimizer lives here.
 
-what to train    settings, flags, planning
-files to text    headings, text_files, tables, own_corpus, hub, splits
-text to batches  vocabulary, filters, corpus, batches
-a run's parts    run, state, clock, log, scoring, checkpoint, guards, precision, launch
-translating      translator, pasted_text
-for all          model_file, commands, compat
+A module imports only those after it. The parts of a run get train.py's Run as `run`.
+
+training  compat, run, launch, verdict, scoring, checkpoint, guards, log, clock, state, precision,
+          planning, flags
+data      corpus, batches, filters, splits, hub, own_corpus, tables, text_files, headings
+text      translator, pasted_text, stand_ins, words, habits
+shared    settings, vocabulary, model_file, commands
 """

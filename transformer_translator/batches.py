@@ -1,13 +1,12 @@
 """From encoded pairs to padded batches, in an order that a resumed run finds again."""
 
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from transformer import PAD, bucket_width, length_buckets
-
-from .run import AnyRun
 
 
 class Pairs:
@@ -44,7 +43,7 @@ class Pairs:
 class Feed:
     """A run's batches, one after another. A batch is a tensor of row numbers in Pairs."""
 
-    def __init__(self, run: AnyRun) -> None:
+    def __init__(self, run: Any) -> None:
         self.run = run
 
     @cached_property

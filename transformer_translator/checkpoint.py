@@ -9,14 +9,13 @@ import torch
 
 from transformer import EOS
 
-from .commands import UserError
+from .commands import UserError, say
 from .corpus import INHERITED
 from .guards import NOT_FINITE
-from .log import say
-from .model_file import FORMAT, load_model, load_resume, save
-from .run import AnyRun
+from .model_file import FORMAT, MODEL_FACTS, load_model, load_resume, save
 from .settings import FIXED, PRESETS, Settings
 from .state import State
+from .vocabulary import TAGS
 
 SAVE_EVERY = 240  # seconds
 
@@ -27,7 +26,7 @@ def with_whole_path(s: Settings) -> dict[str, Any]:
 
 
 class Saver:
-    def __init__(self, run: AnyRun) -> None:
+    def __init__(self, run: Any) -> None:
         self.run = run
         self.folder = Path(run.settings.out)
         self.at_save = State()
@@ -66,7 +65,13 @@ class Saver:
                 say(f"{self.folder} has lost its model.pt; the latest weights take its place.")
                 state.best = {}
         elif run.settings.init:
-            run.model.load_state_dict(load_model(run.settings.init)["weights"])
+            first = load_model(run.settings.init)
+            if (
+                first["source"] != run.settings.source
+            ):  # its languages change places, so its tags do
+                table = first["weights"]["embedding.table"]
+                table[[*TAGS]] = table[[*reversed(TAGS)]]
+            run.model.load_state_dict(first["weights"])
         state.set_budget(run.settings)
         return state
 
@@ -83,12 +88,22 @@ class Saver:
         contents |= dict(config=asdict(model.config), settings=settings, weights=weights)
         save({"format": FORMAT, **contents}, self.folder / name)
 
+    def keep_best(self, scores: dict[str, float]) -> None:
+        """Write the present weights as model.pt, with their validation scores."""
+        run, translator = self.run, self.run.scorer.translator(self.run.model)
+        facts = {name: getattr(translator, name) for name in MODEL_FACTS}
+        means = {name: abs(total) / len(translator.targets) for name, total in scores.items()}
+        facts["validation"] = {"step": run.state.steps, **means}
+        self.save("model.pt", tokenizer=run.corpus.facts["tokenizer"], **facts)
+        run.state.best = scores
+
     def checkpoint(self) -> None:
         run = self.run
         self.at_save = copy.copy(run.state)
         optimizers = [optimizer.state_dict()["state"] for optimizer in run.optimizers]
         state, digest = asdict(run.state), run.corpus.facts["digest"]
-        inherited = {name: run.corpus.facts[name] for name in INHERITED if run.settings.init}
+        names = INHERITED if run.settings.init else ["tokenizer"]
+        inherited = {name: run.corpus.facts[name] for name in names}
         contents = dict(state=state, optimizers=optimizers, digest=digest, inherited=inherited)
         self.save("resume.pt", **contents)
 

@@ -1,7 +1,9 @@
-"""A clock that stands still while the process does, so that Ctrl-Z and sleep spend no budget."""
+"""A clock that stands still while the process does, so that pauses and sleep spend no budget."""
 
 import threading
 import time
+
+from .commands import printing
 
 LONGEST_GAP = 1.0  # seconds; a thread looks five times as often, so a longer gap was a pause
 
@@ -17,7 +19,7 @@ class Clock:
             now = time.monotonic()
             if self.last is None:
                 threading.Thread(target=self.keep_looking, daemon=True).start()
-            else:
+            elif not printing.is_set():
                 self.awake += min(now - self.last, LONGEST_GAP)
             self.last = now
             return self.awake

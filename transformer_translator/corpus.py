@@ -2,13 +2,14 @@
 
 import functools
 import hashlib
+import random
 from array import array
 from collections import Counter
 from contextlib import closing, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import datasets
 import filelock
 import torch
 from tokenizers import Tokenizer
@@ -16,23 +17,25 @@ from tokenizers import Tokenizer
 from transformer import EOS
 
 from .batches import Pairs
-from .commands import UserError
+from .commands import UserError, say
 from .filters import Filter, report_dropped, ways_to_keep
 from .habits import writing_habits
-from .log import say
-from .model_file import FORMAT, load_file, load_model, load_resume, save
+from .hub import Splits
+from .model_file import EVERYDAY, FORMAT, load_file, load_model, load_resume, save
+from .own_corpus import read_file
 from .settings import TOY, Settings
-from .splits import cache_folder, checksum, evenly_spaced, load_splits, texts
+from .splits import Texts, cache_folder, checksum, evenly_spaced, load_splits, texts
+from .tables import Reading
 from .vocabulary import TO_SOURCE, TO_TARGET, load_tokenizer, plain, train_tokenizer
 
-CACHE_VERSION = 2  # raise it whenever the tokenizer, the filters or the cache's layout change
+CACHE_VERSION = 2  # raise it whenever the filters, the habits or the cache's layout change
 INHERITED = "tokenizer", "habits", "max_length"  # from the model of --init
-CACHE_DEPENDS_ON = """source target both_directions vocab_size min_count max_pairs max_length
-    max_ratio drop_repeats drop_copies validation"""
+CACHE_DEPENDS_ON = """source target both_directions max_pairs max_length max_ratio drop_repeats
+    drop_copies validation general"""
 
 
 class Corpus(NamedTuple):
-    splits: dict[str, datasets.Dataset]  # the text
+    splits: Splits  # the text
     pairs: Pairs  # the training split, encoded
     facts: dict[str, Any]  # see the end of write_cache()
 
@@ -40,25 +43,40 @@ class Corpus(NamedTuple):
         return load_tokenizer(self.facts["tokenizer"])
 
 
-def inheritance(s: Settings) -> dict[str, Any]:
-    """What a fine-tuning takes over besides weights. Its resume.pt has a copy, to stand alone."""
-    if not s.init:
-        return {}
-    saved = load_resume(Path(s.out)).get("inherited") or load_model(s.init)
-    return {name: saved[name] for name in INHERITED}
-
-
-def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) -> None:
-    """Train the tokenizer; then filter and encode the training pairs, straight to disk."""
-    sample = [(plain(a), plain(b)) for a, b in texts(evenly_spaced(splits["train"], 100_000), s)]
-    if not sample:
+def sample_pairs(splits: Splits, s: Settings) -> Texts:
+    if not len(splits["train"]):
         raise UserError(f"{s.data} has no training pairs")
-    if inherited := inheritance(s):
-        tokenizer = load_tokenizer(inherited["tokenizer"])
-    else:
-        sentences = [text[:2000] for pair in sample for text in pair]
-        min_count = s.min_count * len(sample) // len(splits["train"])
-        tokenizer = train_tokenizer(sentences, s.vocab_size, min_count)
+    return [(plain(a), plain(b)) for a, b in texts(evenly_spaced(splits["train"], 100_000), s)]
+
+
+def inheritance(splits: Splits, s: Settings) -> dict[str, Any]:
+    """The tokenizer, which a run keeps for good; and what else it takes over from --init."""
+    if inherited := (stored := load_resume(Path(s.out))).get("inherited"):
+        return inherited
+    if s.init:
+        first = load_model(s.init)
+        return {name: first[name] for name in INHERITED}
+    if stored:  # by an earlier release, which kept the tokenizer only in model.pt
+        with suppress(UserError):
+            return {"tokenizer": load_model(s.out)["tokenizer"]}
+    sample = sample_pairs(splits, s)
+    sentences = [text[:2000] for pair in sample for text in pair]
+    min_count = s.min_count * len(sample) // len(splits["train"])
+    return {"tokenizer": train_tokenizer(sentences, s.vocab_size, min_count).to_str()}
+
+
+def general_pairs(splits: Splits, s: Settings) -> Texts:
+    """Everyday pairs to mix into a fine-tuning, so that the model does not forget its old skill."""
+    if not s.general:
+        return []
+    pairs = list(read_file(EVERYDAY, Reading(EVERYDAY, s.source, s.target)))
+    return random.Random(0).sample(pairs, min(len(pairs), int(s.general * len(splits["train"]))))
+
+
+def write_cache(splits: Splits, s: Settings, folder: Path, inherited: Any = None) -> None:
+    """Filter and encode the training pairs, straight to disk."""
+    inherited, sample = inherited or inheritance(splits, s), sample_pairs(splits, s)
+    tokenizer = load_tokenizer(inherited["tokenizer"])
     # No token crosses a space, so a word need be encoded only once. That is several times faster.
     word_ids = functools.lru_cache(2**18)(lambda word: tokenizer.encode(word).ids)
 
@@ -69,7 +87,7 @@ def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) 
     dropped: Counter[str] = Counter()
     lengths, digest = array("i"), hashlib.sha256(str(held).encode())
     with open(folder / "ids.bin", "wb") as file, closing(Filter(s, held)) as filters:
-        for a, b in texts(splits["train"], s):
+        for a, b in chain(texts(splits["train"], s), general_pairs(splits, s)):
             a, b = plain(a), plain(b)
             a_ids, b_ids = encode(a), encode(b)
             if reason := filters.reason_to_drop(a, b, [len(a_ids), len(b_ids)]):
@@ -87,7 +105,6 @@ def write_cache(splits: dict[str, datasets.Dataset], s: Settings, folder: Path) 
         "lengths": torch.frombuffer(lengths, dtype=torch.int32).view(-1, 2),
         "dropped": dict(dropped),
         "digest": digest.hexdigest(),  # tells one corpus from another, wherever it is stored
-        "tokenizer": tokenizer.to_str(),
         "habits": {
             name: writing_habits([pair[side] for pair in sample]) for side, name in languages
         },
@@ -109,12 +126,13 @@ def load_corpus(s: Settings) -> Corpus:
     """Encode the corpus, unless that has been done before."""
     splits, stamp = load_splits(s)
     recipe = [getattr(s, name) for name in CACHE_DEPENDS_ON.split()]
-    folder = cache_folder(f"{CACHE_VERSION} {stamp} {recipe} {inheritance(s)}")
+    inherited = inheritance(splits, s)
+    folder = cache_folder(f"{CACHE_VERSION} {stamp} {recipe} {inherited}")
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / ".lock"):  # another run may be encoding the same corpus
         if not (facts := read_cache(folder)):
             say(f"Tokenizing and encoding {len(splits['train']):,} pairs (only once) ...")
-            write_cache(splits, s, folder)
+            write_cache(splits, s, folder, inherited)
             facts = load_file(folder / "facts.pt")
     lengths = facts.pop("lengths")
     facts["tokens"] = int(lengths[:, 0 if s.both_directions else 1 :].sum())  # to be predicted

@@ -3,7 +3,7 @@
 import hashlib
 import sqlite3
 
-from .log import say
+from .commands import say
 from .settings import Settings
 from .splits import Texts
 from .vocabulary import plain

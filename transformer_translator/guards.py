@@ -1,20 +1,23 @@
 """What keeps a run alive and whole while its owner sleeps."""
 
 import contextlib
+import copy
 import re
 import signal
 import sys
+import threading
 from collections.abc import Iterator
-from typing import NoReturn
+from dataclasses import replace
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
+from transformer import Transformer
+
 from .clock import seconds_awake
-from .commands import UserError
-from .log import say
-from .run import AnyRun
+from .commands import UserError, say
 
 OUT_OF_MEMORY = re.compile("out of memory|Invalid buffer size|allocate memory|not enough memory")
 NOT_FINITE = "the loss is no longer finite; the last good files are kept. Lower --lr and --muon-lr"
@@ -22,7 +25,7 @@ NOT_FINITE = "the loss is no longer finite; the last good files are kept. Lower 
 
 def catch_signals(signals: list[int]) -> None:
     """From now on Ctrl-C, `kill` and a closed terminal only add to this list. nohup still works."""
-    for number in signal.Signals:
+    for number in signal.Signals if threading.current_thread() is threading.main_thread() else []:
         hangup = number.name == "SIGHUP" and signal.getsignal(number) != signal.SIG_IGN
         if hangup or number.name in ("SIGINT", "SIGTERM", "SIGBREAK"):
             signal.signal(number, lambda number, _: signals.append(number))
@@ -31,9 +34,10 @@ def catch_signals(signals: list[int]) -> None:
 class Guard:
     patience = 4  # so many of any 100 steps may run out of memory
 
-    def __init__(self, run: AnyRun) -> None:
+    def __init__(self, run: Any) -> None:
         self.run = run
         self.bad_steps = torch.zeros((), device=run.device)  # non-finite ones in a row
+        self.discards = torch.zeros(2, device=run.device)  # all of them, and the longest row
         self.signals: list[int] = []  # see catch_signals()
         self.stopping = False
         self.counted: float | None = None  # when count_time() last looked at the clock
@@ -46,6 +50,21 @@ class Guard:
         _ballast = [torch.zeros(2, *p.shape, device=run.device) for p in run.model.parameters()]
         run.backward([pair.repeat(rows)])
         run.model.zero_grad()
+        if run.device.type != "cpu":
+            self.compare_with_cpu()
+
+    def compare_with_cpu(self) -> None:
+        """Some GPUs give wrong numbers without an error, in some releases of torch."""
+        run, results = self.run, []
+        model = Transformer(replace(run.model.config, dropout=0))  # zeroed matrices hide faults
+        for device in torch.device("cpu"), run.device:
+            batch = run.corpus.pairs.batch(torch.arange(len(run.corpus.pairs.lengths))[:4], device)
+            loss = run.loss(twin := copy.deepcopy(model).to(device), *batch)[0]
+            gradients = torch.autograd.grad(loss, list(twin.parameters()), materialize_grads=True)
+            results.append([loss.detach().cpu(), parameters_to_vector(gradients).cpu()])
+        if not all((a - b).norm() <= 0.02 * a.norm() for a, b in zip(*results, strict=True)):
+            way_out = "try another release of torch, or --device cpu"
+            raise UserError(f"{run.device} and the CPU disagree on a small batch; {way_out}")
 
     def excuse_lack_of_memory(self, error: RuntimeError) -> None:
         """Let a step pass if it ran out of memory, and that is rare. Else raise the error."""
@@ -54,6 +73,7 @@ class Guard:
         if recent >= self.patience or not OUT_OF_MEMORY.search(str(error)):
             raise error
         state.out_of_memory.append(state.steps)
+        self.run.logbook.write("discarded", count=1, cause="out of memory")
         say(f"Out of memory: skipped a batch ({len(state.out_of_memory)} so far)")
 
     def discard_unless_finite(self, norm: Tensor, totals: Tensor) -> Tensor:
@@ -65,15 +85,24 @@ class Guard:
             parts = zip(flat.split([grad.numel() for grad in grads]), grads, strict=True)
             torch._foreach_copy_(grads, [part.view_as(grad) for part, grad in parts])
         self.bad_steps = (self.bad_steps + 1) * bad
+        self.discards = torch.stack([self.discards[0] + bad, self.discards[1].max(self.bad_steps)])
         return totals.masked_fill(bad, 0)
 
-    def check_recent_steps(self) -> None:
-        if self.bad_steps >= 20:  # a few are normal while an fp16 scaler finds its scale
+    def stop_if_diverged(self) -> None:
+        """Tell of the steps discarded since the last call. A few are normal at first in fp16."""
+        count, longest = map(int, self.discards.tolist())
+        self.discards = torch.zeros_like(self.discards)
+        if count:
+            self.run.logbook.write("discarded", count=count, cause="not finite")
+            say(f"Discarded {count} step{'s' * (count > 1)} whose loss or gradient was not finite")
+        if longest >= 20:
             raise UserError(NOT_FINITE)
 
-    def check_outcome(self) -> None:
+    check_recent_steps = stop_if_diverged  # its earlier name
+
+    def check_outcome(self, rows: list[dict[str, Any]] | None = None) -> None:
         """Rates that are too high can also leave the loss finite, but worse than it began."""
-        rows = self.run.logbook.rows()
+        rows = self.run.logbook.rows() if rows is None else rows
         training = [row["loss"] for row in rows if row["kind"] == "train"]
         losses = [row["validation_loss"] for row in rows if row["kind"] == "validation"]
         directions = 1 + self.run.settings.both_directions  # an evaluation writes a row for each
@@ -105,8 +134,9 @@ class Guard:
     def save_and_exit(self) -> NoReturn:
         self.run.saver.checkpoint()
         say(f"Stopped at step {self.run.state.steps} and saved. The same command again goes on.")
-        sys.exit(128 + self.signals[0])
+        sys.exit(128 + self.signals[0] if self.signals else 0)
 
     def release_ctrl_c(self) -> None:
         """Once all is saved, it may just quit."""
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, signal.default_int_handler)

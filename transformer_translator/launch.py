@@ -10,22 +10,22 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import datasets
 import filelock
-import torch
 
 from . import scoring
-from .commands import UserError
+from .commands import UserError, say
 from .guards import OUT_OF_MEMORY, catch_signals
-from .log import say, start_wandb
-from .run import AnyRun
+from .log import start_wandb
 from .settings import Settings
 from .splits import keep_pipe
 from .state import State
+from .verdict import give_verdict
 
-R = TypeVar("R", bound=AnyRun)
+# Raise an error rather than swap, and free cached memory before it comes to that.
+MPS_MEMORY = dict(PYTORCH_MPS_HIGH_WATERMARK_RATIO="1.0", PYTORCH_MPS_LOW_WATERMARK_RATIO="0.8")
 
 
 def planned_end(state: State) -> str:
@@ -36,12 +36,14 @@ def planned_end(state: State) -> str:
         end = f"in {left / 86_400:,.0f} days"
     else:
         end = f"when {state.unit} = {state.end:g}"
-    return end + f", or after {state.last_epoch:g} passes if that is sooner" * bool(
-        state.last_epoch
+    return (
+        f"{end}, or after {state.last_epoch:g} passes if that is sooner"
+        if state.last_epoch
+        else end
     )
 
 
-def announce(run: AnyRun) -> None:
+def announce(run: Any) -> None:
     """Say what is about to happen, and get the machine ready for the night."""
     s, state = run.settings, run.state
     size = sum(parameter.numel() for parameter in run.model.parameters())
@@ -58,17 +60,17 @@ def announce(run: AnyRun) -> None:
     if s.device == "auto" and run.device.type == "cpu" and shutil.which("nvidia-smi"):
         way_out = "pytorch.org/get-started/locally has the install command for it"
         say(f"warning: this torch cannot use the NVIDIA card that seems to be here; {way_out}.")
-    if run.device.type == "mps":
-        torch.mps.set_per_process_memory_fraction(1.0)  # raise an error rather than swap
     if sys.platform == "darwin":
         subprocess.Popen(["caffeinate", "-i", "-w", str(os.getpid())])
-    if sys.platform == "win32":  # ES_CONTINUOUS | ES_SYSTEM_REQUIRED, until the process ends
-        ctypes.windll.kernel32.SetThreadExecutionState(ctypes.c_uint(0x80000001))
-    if sys.platform in ("darwin", "win32"):
         say("Idle sleep is held off: plug in and leave the lid open.")
+    if sys.platform == "win32":  # many laptops sleep with their display, so hold both awake
+        ctypes.windll.kernel32.SetThreadExecutionState(ctypes.c_uint(0x80000003))
+        say("Idle sleep is held off, and the screen stays on: plug in and leave the lid open.")
 
 
-def launch(s: Settings, kind: Callable[[Settings], R], train: Callable[[R], None]) -> None:
+def launch(s: Settings, kind: Callable[[Settings], Any], train: Callable[[Any], None]) -> None:
+    if not MPS_MEMORY.keys() & os.environ.keys():  # torch reads them at its first use of MPS
+        os.environ.update(MPS_MEMORY)
     if not sys.stderr.isatty():
         datasets.disable_progress_bars()
     Path(s.out).mkdir(parents=True, exist_ok=True)
@@ -87,7 +89,10 @@ def launch(s: Settings, kind: Callable[[Settings], R], train: Callable[[R], None
                 catch_signals(run.guard.signals)
                 with contextlib.closing(run.logbook):
                     train(run)
-                run.guard.check_outcome()
+                run.guard.check_outcome(run.logbook.rows())
+                if not run.state.finished:
+                    say(f"Stopped at step {run.state.steps} and saved.")
+                give_verdict(run)
     except filelock.Timeout:
         raise UserError(f"another trainer is using {s.out}; stop it or change --out") from None
     except RuntimeError as error:

@@ -14,19 +14,12 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from .commands import UserError
-from .run import AnyRun
-
-
-def say(text: str, end: str = "\n") -> None:
-    """Print above the progress bar. A closed terminal must not stop us from saving."""
-    with contextlib.suppress(OSError):
-        tqdm.write(text, end=end)
-        sys.stdout.flush()
+from .commands import UserError, say, terminal
+from .model_file import read_log
 
 
 class Logbook:
-    def __init__(self, run: AnyRun) -> None:
+    def __init__(self, run: Any) -> None:
         self.run = run
         # Loss, unsmoothed loss and tokens since the last row. They stay on the device, since
         # reading a number makes the host wait for a GPU.
@@ -54,27 +47,29 @@ class Logbook:
 
     def rows(self) -> list[dict[str, Any]]:
         """What log.jsonl holds; nothing if it was deleted or spoilt, which must not end a run."""
-        with contextlib.suppress(OSError, ValueError):
-            lines = Path(self.run.settings.out, "log.jsonl").read_bytes().splitlines()
-            return [json.loads(line) for line in lines]
+        with contextlib.suppress(OSError, UserError):
+            return read_log(Path(self.run.settings.out))
         return []
 
+    def is_due(self) -> bool:
+        """Whether report() will write a row: the first, then every 1% of the budget or 30 s."""
+        state, last = self.run.state, self.at_log
+        is_further = state.progress() >= min(1, last.progress() + 0.01)
+        return last is self.at_start or is_further or state.seconds - last.seconds >= 30
+
     def report(self) -> None:
-        """Move the progress bar; every 1% of the budget, or 30 seconds, log new figures."""
-        state, done = self.run.state, self.run.state.progress()
-        is_first = self.at_log is self.at_start
-        is_further = done >= min(1, self.at_log.progress() + 0.01)
-        is_due = is_first or is_further or state.seconds - self.at_log.seconds >= 30
+        """Move the progress bar, and now and then log new figures."""
+        state, done, is_due = self.run.state, self.run.state.progress(), self.is_due()
         if is_due:
             self.write_training_row()
         line = f"{self.figures}  {self.time_left()} left"
         if sys.stdout.isatty():
-            self.show_bar(done, line)
+            with terminal():
+                self.show_bar(done, line)
         elif is_due:
             say(f"{done:4.0%}  step {state.steps}  {line}")
 
     def write_training_row(self) -> None:
-        self.run.guard.check_recent_steps()
         seconds = self.run.state.seconds - self.at_log.seconds
         loss, unsmoothed, tokens = self.totals.tolist()
         self.totals, self.at_log = torch.zeros_like(self.totals), copy.copy(self.run.state)
@@ -102,7 +97,7 @@ class Logbook:
             self.bar.close()
 
 
-def start_wandb(run: AnyRun) -> None:
+def start_wandb(run: Any) -> None:
     try:
         import wandb
 

@@ -83,27 +83,38 @@ def load_resume(folder: Path) -> dict[str, Any]:
     return saved
 
 
-def best_scores(run: Path) -> tuple[float | None, float | None]:
-    """The highest BLEU and the lowest loss on validation, if the run's log has them."""
-    rows = []
-    with contextlib.suppress(OSError, ValueError), open(run / "log.jsonl", "rb") as log:
-        for line in log:  # a trainer may be in the middle of writing the last one
-            rows += [json.loads(line)] if b'"validation"' in line else []
-    bleus, losses = (
-        [row[key] for row in rows if key in row] for key in ("bleu", "validation_loss")
-    )
-    return max(bleus, default=None), min(losses, default=None)
+def read_log(run: Path) -> list[dict[str, Any]]:
+    """The rows of a run folder's log.jsonl. A trainer may be in the middle of the last one."""
+    path, rows = run / "log.jsonl" if run.is_dir() else run, []
+    if not path.is_file():
+        raise UserError(f"there is no log at {path}; name a run folder, such as runs/en-es")
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                row = json.loads(line)
+                rows.append(row | {"kind": str(row["kind"]), "step": int(row.get("step", 0))})
+            except (ValueError, KeyError, TypeError):
+                if line.strip() and (line.endswith("\n") or not rows):
+                    raise UserError(f"line {number} of {path} is not from train.py") from None
+    if not rows:
+        raise UserError(f"{path} is still empty")
+    return rows
 
 
 def newest_model() -> Path:
     """The newest run under runs/ that has learnt something, or else the starter."""
     note = ""
     for path in sorted(Path("runs").glob("*/model.pt"), key=os.path.getmtime, reverse=True):
+        preset, rows = "", []
         with contextlib.suppress(UserError, KeyError):  # loading it for use will say what is wrong
-            if load_file(path)["settings"]["preset"] == "smoke":  # it knows only a toy language
-                continue
-        bleu, loss = best_scores(path.parent)
-        if bleu >= LEAST_BLEU if bleu is not None else (loss or 0) < MOST_LOSS:
+            preset = load_file(path)["settings"]["preset"]
+        with contextlib.suppress(UserError):
+            rows = [row for row in read_log(path.parent) if row["kind"] == "validation"]
+        if preset == "smoke":  # it knows only a toy language
+            continue
+        bleu = max((row["bleu"] for row in rows if "bleu" in row), default=None)
+        loss = min((row["validation_loss"] for row in rows), default=0)
+        if bleu >= LEAST_BLEU if bleu is not None else loss < MOST_LOSS:
             score = "" if bleu is None else f" (validation BLEU {bleu:.1f})"
             print(f"Using {path}{score}; for the starter, add --model starter", file=sys.stderr)
             return path

@@ -12,7 +12,7 @@ import pyarrow.parquet
 
 from .commands import UserError
 from .headings import column_name, find_keys
-from .tables import NOT_A_TABLE, Reading, read_table
+from .tables import NOT_A_TABLE, Reading, our_languages, read_table
 from .text_files import Pair, read_aligned
 
 SPLITS = {"train": "train", "training": "train", "test": "test"}
@@ -46,7 +46,7 @@ def refuse_other_formats(paths: Iterable[Path]) -> None:
 def read_file(path: Path, args: Reading) -> Iterator[Pair]:
     refuse_other_formats([path])
     ending = column_name(name_and_ending(path)[1])
-    if ending in args.languages() and path.suffix.lower() not in ("", ".txt"):
+    if ending in our_languages(args) and path.suffix.lower() not in ("", ".txt"):
         raise UserError(f"{path} is one side of a corpus; give the folder that holds both")
     try:
         yield from read_table(path, args)

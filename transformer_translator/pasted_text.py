@@ -5,17 +5,16 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
-from .commands import UserError
+from .commands import MAX_LINE, UserError, check_encoding, complain, read_lines  # noqa: F401
 from .habits import Habits, conform
 from .stand_ins import ATTEMPTS, Kept, disguise, restore
 from .vocabulary import plain
 from .words import EMOJI, SPAN, peel, script, take_apart
 
-MAX_LINE = 100_000  # characters
 CUT_SHORT = "the translation stopped at its length limit"
 Translate = Callable[[list[str]], list[str]]
 
@@ -58,11 +57,6 @@ class Attempt(NamedTuple):
     is_cut_short: bool
 
 
-def check_encoding(text: str) -> None:
-    if re.search("[\udc80-\udcff]", text):  # how Python hands over undecodable bytes
-        raise UserError("the text is not UTF-8; set your terminal's encoding to UTF-8")
-
-
 def visible(text: str) -> str:
     """The text as it looks: no hidden characters, and ligatures as their letters."""
     check_encoding(text)
@@ -89,6 +83,8 @@ class Editor:
 
     tokenizer: Tokenizer
     max_length: int
+    habits: dict[str, Habits]
+    reads: Callable[[str | None], str]
 
     @cached_property
     def scripts(self) -> set[str]:
@@ -153,17 +149,26 @@ class Editor:
                     best[i] = Attempt(shown[i], kept, text, lost, isinstance(output, CutShort))
         return list(best.values())
 
-    def translate_texts(
+    def with_stand_ins(
+        self, sentences: list[str], habits: Habits, translate: Translate
+    ) -> list[tuple[str, list[str]]]:
+        return [(done.text, done.lost) for done in self.attempts(sentences, habits, translate)]
+
+    def by_sentence(
         self,
         texts: Sequence[str],
-        habits: Habits,
+        to: str | None,
         translate: Translate,
-        warn: Callable[[str], None],
-        first_line: int,
+        *,
+        warn: Callable[[str], None] = complain,
+        first_line: int = 1,
     ) -> list[str]:
         """Cut texts into sentences, have them all translated at once, and put them back."""
+        if isinstance(texts, str):
+            raise TypeError('translate takes a list of texts: translate(["..."])')
         if any(len(text) > MAX_LINE for text in texts):
             raise UserError(f"a text has over {MAX_LINE:,} characters; split it into paragraphs")
+        habits = self.habits[self.reads(to)]
         split = [list(self.split(visible(text), habits)) for text in texts]
         sentences = [piece for pieces in split for piece, is_language in pieces if is_language]
         attempts, results = iter(self.attempts(sentences, habits, translate)), []
@@ -180,25 +185,3 @@ class Editor:
             if any(part.kind == "foreign" for part in parts):
                 warn(f"line {line}: text in a script that this model never saw is copied")
         return results
-
-
-def read_lines(stream: BinaryIO) -> Iterator[list[str]]:
-    """The lines that are waiting, up to 100 kB at a time. Only \\n ends a line."""
-    read = getattr(stream, "read1", stream.read)  # read1 takes what is there, and waits for no more
-    rest, number, more = b"", 0, b"?"
-    while more:
-        more = read(100_000)
-        *rows, rest = (rest + more).split(b"\n")
-        if rest and (not more or len(rest) > 4 * MAX_LINE + 8):  # the last, or far too long
-            rows, rest = [*rows, rest], b""
-        batch: list[str] = []
-        for row in rows:
-            line, number = row.decode("utf-8-sig", "surrogateescape").rstrip("\r"), number + 1
-            if (is_long := len(line) > MAX_LINE) or re.search("[\udc80-\udcff\0]", line):
-                yield from [batch] if batch else []  # the lines before it still get answers
-                fault = f"has over {MAX_LINE:,} characters" if is_long else "is not UTF-8"
-                way_out = "save the text as UTF-8, a paragraph a line"
-                raise UserError(f"line {number} {fault}; {way_out}")
-            batch.append(line)
-        if batch:
-            yield batch

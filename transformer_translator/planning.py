@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from transformer import Config, pick_device
+from transformer import Config, noam_schedule, pick_device
 
-from .commands import UserError
+from .commands import UserError, checking_flags
 from .model_file import load_model, load_resume, model_path
 from .settings import BUDGETS, NEW_RUN, PRESETS, SHAPE, Settings
 
@@ -17,6 +17,7 @@ NO_BUDGET = dict.fromkeys([*BUDGETS, "max_epochs"], 0)
 NIGHT = dict(hours=8, max_epochs=40)
 
 
+@checking_flags()
 def make_settings(flags: Values) -> Settings:
     """A flag wins over a stored run's settings. For a new run, it wins over the preset."""
     flags = with_what_follows(flags)
@@ -29,6 +30,12 @@ def make_settings(flags: Values) -> Settings:
         steps = not (values | flags).get("init") and PRESETS[values["preset"]].get("steps")
         values |= NO_BUDGET | ({"steps": steps} if steps else NIGHT)
     s = replace(Settings(**values | flags), out=out)
+    if s.noam_warmup and not saved and "lr" not in flags:  # the paper's own peak
+        peak = noam_schedule(s.noam_warmup, d_model=s.d_model, warmup_steps=s.noam_warmup)
+        s = replace(s, lr=peak, muon_lr=flags.get("muon_lr", s.muon_lr * peak / s.lr))
+    if s.general and {s.source, s.target} != {"en", "es"}:
+        raise UserError("--general has pairs only for English and Spanish")
+    pick_device(s.device)
     if s.d_model % s.heads or s.heads % (s.kv_heads or 1):
         raise UserError("--heads must divide --d-model, and --kv-heads must divide --heads")
     if s.source == s.target:
@@ -75,17 +82,25 @@ def tuning_values(flags: Values) -> Values:
     values = asdict(Config(**saved["config"]))
     values |= dict(source=saved["source"], target=saved["targets"][0])
     values |= dict(both_directions=len(saved["targets"]) > 1, preset=saved["settings"]["preset"])
+    if values["both_directions"]:  # either language may be named first
+        if flags.get("source") == values["target"] or flags.get("target") == values["source"]:
+            values |= dict(source=values["target"], target=values["source"])
+    if any(flags.get(name, values[name]) != values[name] for name in ("source", "target")):
+        ways = f"{values['source']} to {values['target']}" + " and back" * values["both_directions"]
+        raise UserError(f"--init's model translates only {ways}; train this pair without --init")
     preset = flags.get("preset", values["preset"])
     asked = (PRESETS[preset] if preset != values["preset"] else {}) | flags
     if asked.get("vocab_size") == saved["settings"]["vocab_size"]:  # its corpus did not fill that
         values["vocab_size"] = asked["vocab_size"]
-    for name in [*SHAPE, "source", "target", "both_directions"]:
+    for name in [*SHAPE, "both_directions"]:
         if asked.get(name, values[name]) != values[name]:
             flag = name.replace("_", "-") if name in flags else "preset"
             cause = f"the {name} of --init's model is {values[name]}, not {asked[name]}"
             raise UserError(f"{cause}; leave out --{flag}, or train without --init")
     width = values["d_model"]  # the presets' rates also fall with the width
     recipe = dict(lr=0.5 / width, muon_lr=1 / width, dropout=0.1, warmup=0.1, decay=0.9)
+    if {values["source"], values["target"]} == {"en", "es"}:
+        recipe["general"] = 1
     if pick_device(flags.get("device", "auto")).type == "cuda":
         recipe["eval_sentences"] = 0
     return NEW_RUN | values | recipe | dict(batch_tokens=1024, accumulate=1)

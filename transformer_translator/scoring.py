@@ -3,21 +3,21 @@
 import copy
 import math
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import datasets
 import torch
+from tqdm import tqdm
 
 from transformer import EOS, Transformer, length_buckets
 
 from .clock import seconds_awake
-from .commands import UserError
+from .commands import UserError, say
 from .guards import NOT_FINITE
-from .log import say
-from .model_file import MODEL_FACTS, load_file
-from .run import AnyRun
+from .model_file import load_file
 from .splits import Texts, evenly_spaced, texts
 from .translator import BEAM, Translator
 from .vocabulary import plain
@@ -42,10 +42,18 @@ def bleu_tokens(to: str, references: Sequence[str]) -> str | None:
     return BLEU_TOKENS.get(to)
 
 
-def score(translator: Translator, pairs: Texts, to: str, beam: int) -> tuple[Texts, dict[str, Any]]:
+def score(
+    translator: Translator, pairs: Texts, to: str, beam: int, bar: bool = False
+) -> tuple[Texts, dict[str, Any]]:
     """Translate the first of each pair: sources with their translations, and sacreBLEU's scores."""
     sources, references = zip(*pairs, strict=True)
-    outputs = translator.translate_sentences(sources, to=to, beam=beam)
+    outputs, size = list[str](), 200 if bar else len(pairs)
+    with tqdm(total=len(pairs), file=sys.stdout, leave=False, disable=not bar) as progress:
+        for start in range(0, len(pairs), size):
+            outputs += translator.translate_sentences(
+                sources[start : start + size], to=to, beam=beam
+            )
+            progress.update(len(outputs) - start)
     scores: dict[str, Any] = {}
     if sacrebleu:
         bleu = sacrebleu.BLEU(force=True, tokenize=bleu_tokens(to, references))
@@ -63,7 +71,7 @@ def examples(outputs: Texts) -> Texts:
 
 
 class Scorer:
-    def __init__(self, run: AnyRun) -> None:
+    def __init__(self, run: Any) -> None:
         self.run = run
         self.tokenizer = run.corpus.tokenizer()
 
@@ -108,23 +116,26 @@ class Scorer:
             raise UserError(NOT_FINITE)
         return total / int(lengths[:, 1].sum())
 
-    def evaluate(self) -> None:
-        """Score some validation sentences, show a few, and keep the model if it is the best yet."""
-        run, began = self.run, seconds_awake()
-        translator = self.translator(run.model)
-        split = run.corpus.splits["validation"]
-        sample = evenly_spaced(split, run.settings.eval_sentences or len(split))
-        scores: Any = Counter()  # summed over the directions; higher is better
+    def sample(self) -> datasets.Dataset:
+        split = self.run.corpus.splits["validation"]
+        return evenly_spaced(split, self.run.settings.eval_sentences or len(split))
+
+    def validate(self) -> dict[str, float]:
+        """Score some validation sentences, and show a few. Higher is better, so loss is negated."""
+        began, translator, sample = seconds_awake(), self.translator(self.run.model), self.sample()
+        scores: Any = Counter()  # summed over the directions
         for name, to, pairs in self.directions(sample):
             scores.update(self.evaluate_direction(translator, name, to, pairs))
         self.plan_evaluation(len(sample) * len(translator.targets), seconds_awake() - began)
-        known = [name for name in scores if name in run.state.best]  # BLEU, then loss for a tie
-        if [scores[name] for name in known] >= [run.state.best[name] for name in known]:
-            facts = {name: getattr(translator, name) for name in MODEL_FACTS}
-            run.saver.save("model.pt", tokenizer=run.corpus.facts["tokenizer"], **facts)
-            run.state.best = dict(scores)
-        if run.device.type == "mps":
+        if self.run.device.type == "mps":
             torch.mps.empty_cache()
+        return dict(scores)
+
+    def evaluate(self) -> None:
+        """For loops that leave train()'s decisions to this one call, as its older copies do."""
+        self.run.guard.stop_if_diverged()
+        if self.run.state.is_best(scores := type(self).validate(self)):
+            self.run.saver.keep_best(scores)
 
     def evaluate_direction(
         self, translator: Translator, name: str, to: str, pairs: Texts
@@ -139,20 +150,16 @@ class Scorer:
         say(f"Validation {name} at step {self.run.state.steps}: loss {loss:.3f}{bleu}")
         for source, output in shown:
             say(f"    {source[:60]!r} -> {output[:80]!r}")
+            if not self.run.state.best:  # the first evaluation
+                say(f"        reference: {dict(pairs)[source][:80]!r}")
         return {"bleu": found["bleu"], "loss": -loss} if found else {"loss": -loss}
 
     def plan_evaluation(self, sentences: int, seconds: float) -> None:
-        """Say when the next evaluation is due, given the size and duration of this one."""
-        state = self.run.state
-        # Not before there has been 25 times as much training as evaluating.
-        plan = {"seconds": state.seconds + 25 * seconds}
-        if state.unit != "seconds" and self.run.device.type == "cpu":  # the clock would not repeat
-            plan = {"epochs": state.epochs + 50 * sentences / len(self.run.corpus.pairs.lengths)}
-        # And not before the budget spent has doubled, or grown by 5% of the whole.
-        spent = getattr(state, state.unit)
-        later = spent + min(spent, state.span() / 20)
-        plan[state.unit] = max(later, plan.get(state.unit, 0))
-        state.next_evaluation = plan
+        """Tell the state what an evaluation costs: it is worth 25 times as much training."""
+        run, cost = self.run, {"seconds": 25 * seconds}
+        if run.state.unit != "seconds" and run.device.type == "cpu":  # the clock would not repeat
+            cost = {"epochs": 50 * sentences / len(run.corpus.pairs.lengths)}
+        run.state.plan_evaluation(cost)
 
     def test(self) -> None:
         """Score the best model on the whole test split, with translate.py's default search."""
@@ -163,7 +170,8 @@ class Scorer:
         best.load_state_dict(load_file(self.run.saver.folder / "model.pt")["weights"])
         translator = self.translator(best)
         for name, to, pairs in self.directions(splits[split]):
-            _, found = score(translator, pairs, to, BEAM)
+            say(f"Translating {len(pairs):,} {split} sentences with the best model ...")
+            _, found = score(translator, pairs, to, BEAM, bar=sys.stdout.isatty())
             self.run.logbook.write("final", direction=name, split=split, **found)
             say(f"{split.title()} {name}: BLEU {found['bleu']:.2f}, chrF {found['chrf']:.2f}")
-            say(f"    {len(pairs):,} sentences, beam {BEAM}, {found['signature']}")
+            say(f"    beam {BEAM}, {found['signature']}")

@@ -28,7 +28,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 # A stored run that lacks a setting gets the default in Settings, so those never change. A better
 # value for new runs goes into a preset, or here, beneath all presets.
 NEW_RUN = dict(dropout_rise=0.025, min_count=10, drop_repeats=True, drop_copies=True,
-               validation="validation,dev,valid,val")
+               noam_at_lr=True, validation="validation,dev,valid,val")
 # fmt: on
 CHOICES = dict(preset=[*PRESETS], device=["auto", "cpu", "mps", "cuda"], optimizer=["muon", "adam"])
 CHOICES |= {f.name: [*get_args(f.type)] for f in fields(Config) if get_args(f.type)}
@@ -105,6 +105,8 @@ class Settings(Config):
     dropout_rise: float = flag(0, "how fast dropout grows with the passes made", zero=True, below=1)
     clip: float = flag(1.0, "largest gradient norm; 0 for no limit", zero=True)
     seed: int = flag(0, "fixes the first weights, the order of batches, and dropout", zero=True)
+    noam_at_lr: bool = flag(False, "--noam-warmup peaks at --lr; else at its equation's rate")
+    general: float = flag(0, "everyday en-es pairs for each of yours", zero=True, fixed=True)
 # fmt: on
 
 

@@ -14,10 +14,9 @@ from pathlib import Path
 import datasets
 import filelock
 
-from .commands import UserError
+from .commands import UserError, say
 from .headings import find_keys
 from .hub import WAYS_OUT, is_in_hub_layout, load_from_hub
-from .log import say
 from .own_corpus import NOT_DATA, find_splits, list_unread, write_corpus
 from .settings import Settings
 from .tables import Reading

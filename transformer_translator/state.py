@@ -42,6 +42,18 @@ class State:
         reached = (getattr(self, name) >= at for name, at in self.next_evaluation.items())
         return all(reached) and self.progress() < 1  # the last one comes after the loop
 
+    def plan_evaluation(self, cost: dict[str, float]) -> None:
+        """Not before `cost` more is spent, nor before the budget spent has doubled or grown 5%."""
+        plan = {name: getattr(self, name) + amount for name, amount in cost.items()}
+        spent = getattr(self, self.unit)
+        later = spent + min(spent, self.span() / 20)
+        self.next_evaluation = plan | {self.unit: max(later, plan.get(self.unit, 0))}
+
+    def is_best(self, scores: dict[str, float] | None) -> bool:
+        """By BLEU, and in a tie or without it, by the loss."""
+        known = [name for name in scores or {} if name in self.best]
+        return bool(scores and [scores[n] for n in known] >= [self.best[n] for n in known])
+
     def set_budget(self, s: Settings) -> None:
         """A new budget starts the schedule again, from where the run stands."""
         name = next(name for name in BUDGETS if getattr(s, name))

@@ -33,8 +33,9 @@ class Reading:
     encoding: str = "utf-8"
     skip_ragged: bool = False
 
-    def languages(self) -> list[str]:
-        return [column_name(self.source), column_name(self.target)]
+
+def our_languages(args: Reading) -> list[str]:
+    return [column_name(args.source), column_name(args.target)]
 
 
 def read_rows(lines: Iterable[str], separator: str, *, strict: bool = True) -> Iterator[Row]:
@@ -76,7 +77,7 @@ def pick_separator(samples: dict[str, list[Row]]) -> str:
 
 def pick_columns(rows: list[Row], args: Reading) -> list[int]:
     """Without a header to go by: the columns that --columns numbers, or the only two with words."""
-    (line, first), ours = rows[0], args.languages()
+    (line, first), ours = rows[0], our_languages(args)
     if args.columns and all(c.isdecimal() and 0 < int(c) <= len(first) for c in args.columns):
         return [int(name) - 1 for name in args.columns]
     if len(first) == 3 and first[2].startswith("CC-BY") and not args.columns:
@@ -130,7 +131,7 @@ def read_table(path: Path, args: Reading) -> Iterator[Pair]:
     separators = [SEPARATORS[args.separator]] if args.separator else list(SEPARATORS.values())
     samples = {s: list(read_rows(head, s, strict=False)) for s in separators}
     wanted = [args.columns] if args.columns else [[args.source, args.target], ROLES]
-    wanted, ours = [pair for pair in wanted if not "".join(pair).isdecimal()], args.languages()
+    wanted, ours = [pair for pair in wanted if not "".join(pair).isdecimal()], our_languages(args)
     for separator in samples:
         if header := find_header(samples[separator][:20], wanted):
             (start, first), columns = header

@@ -23,11 +23,10 @@ from transformer import (
     shift_right,
 )
 
-from .commands import UserError, checking_flags, complain
-from .compat import OldTranslator
+from .commands import UserError, check_encoding, checking_flags, complain
 from .habits import Habits
 from .model_file import MODEL_FACTS, load_model
-from .pasted_text import CutShort, Editor, check_encoding
+from .pasted_text import CutShort, Editor
 from .vocabulary import TAGS, load_tokenizer, plain
 
 BEAM = 4
@@ -36,7 +35,7 @@ SURE = 5  # nats; by less than this, a text may seem to be in the other language
 
 
 @dataclass(repr=False)
-class Translator(Editor, OldTranslator):
+class Translator(Editor):
     model: Transformer
     tokenizer: Tokenizer
     source: str  # the language that the run translated from
@@ -71,10 +70,8 @@ class Translator(Editor, OldTranslator):
         first_line: int = 1,
     ) -> list[str]:
         """Translate text as people write it: words, sentences or paragraphs."""
-        if isinstance(texts, str):
-            raise TypeError('translate takes a list of texts: translate(["..."])')
         translate = partial(self.translate_sentences, to=to, beam=beam)
-        return self.translate_texts(texts, self.habits[self.reads(to)], translate, warn, first_line)
+        return self.by_sentence(texts, to, translate, warn=warn, first_line=first_line)
 
     @classmethod
     def load(cls, path: str | Path, device: str = "auto", *, half: bool = False) -> "Translator":

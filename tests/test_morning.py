@@ -1,0 +1,47 @@
+"""Which model a run leaves, and what it says of it."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.helpers import make_corpus, read_log
+from transformer_translator import scoring
+from transformer_translator.model_file import load_file
+
+pytest.importorskip("sacrebleu")
+PAIRS = [(f"The house is big {n}.", f"La casa es grande {n}.") for n in range(50)]
+
+
+def test_the_highest_bleu_is_kept_scored_and_named_whatever_the_loss(fit, monkeypatch):
+    bleus, tables = iter([30.0, 5.0, 0.0]), []
+
+    def score(translator, pairs, *_, **__):
+        tables.append(translator.model.embedding.table.detach().clone())
+        return pairs, dict(bleu=next(bleus), chrf=0, signature="")
+
+    monkeypatch.setattr(scoring, "score", score)
+    printed = fit("--steps", "4")
+    first, last = (row["validation_loss"] for row in read_log(kind="validation"))
+    kept = load_file(Path("run/model.pt"))
+    assert last < first and kept["validation"] == dict(step=0, bleu=30, loss=first)
+    assert torch.equal(tables[2], tables[0]) and not torch.equal(tables[2], tables[1])
+    assert "holds step 0 of 4, the best on validation: greedy BLEU 30.0" in printed
+    assert "no use" not in printed
+
+
+def test_a_useless_model_is_called_so_and_references_are_shown_once(fit, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    printed = fit("--steps", "2", "--preset", "small", "--data", make_corpus("c", train=PAIRS))
+    assert "no use yet as a translator. Try a longer budget, --preset tiny for a short" in printed
+    assert printed.count("reference: 'La casa es grande") == 3 < printed.count(" -> ")
+    assert "0/3 [" in printed and "starter" not in printed  # the final score's progress bar
+
+
+def test_on_the_default_corpus_the_starter_is_the_yardstick(fit):
+    pair = "The house is big.", "La casa es grande."
+    printed = fit(
+        "--steps=1", "--data", make_corpus("Helsinki-NLP/opus-100", train=PAIRS, validation=[pair])
+    )
+    assert "On the same sentences, the starter has 100.0." in printed
