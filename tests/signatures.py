@@ -11,6 +11,8 @@ from pathlib import Path
 
 OURS = "transformer", "train", "translate", "extras", "transformer_translator"
 SCRIPTS = "transformer", "train", "translate", "extras.prepare"
+ALIASES = "train:tf train:translate train:compat translate:tf translate:compat".split()
+ALIASES += ["extras.prepare:compat"]  # a script's own imports
 
 
 def parameters(thing):
@@ -32,21 +34,12 @@ def members(path, owner):
     for name, thing in vars(owner).items():
         home = thing.__name__ if inspect.ismodule(thing) else getattr(thing, "__module__", None)
         is_ours = str(home).split(".")[0] in OURS
-        if (
-            name.startswith("_")
-            or name in ("tf", "translate", "compat")
-            and inspect.ismodule(thing)
-        ):
+        if name.startswith("_") or not (is_ours or name.isupper()) or f"{path}:{name}" in ALIASES:
             continue
-        if not (is_ours or name.isupper()):
-            continue
-        if path.count(":") == 0 or home == getattr(owner, "__module__", owner.__name__):
+        if ":" not in path or home == getattr(owner, "__module__", owner.__name__):
             yield f"{path}:{name}", " ".join(parameters(thing) if is_ours else [])
-            if (
-                is_ours
-                and path.count(":") < 2
-                and (inspect.isclass(thing) or inspect.ismodule(thing))
-            ):
+            has_members = inspect.isclass(thing) or inspect.ismodule(thing)
+            if is_ours and has_members and path.count(":") < 2:
                 yield from members(f"{path}:{name}", thing)
 
 

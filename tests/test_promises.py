@@ -27,10 +27,11 @@ RUN = """patience settings folder device splits pairs facts tokenizer model opti
     make_model make_optimizers step should_stop set_learning_rates deal next_batch autocast loss
     backward update rehearse log report translator directions validation_loss evaluate
     plan_evaluation test save checkpoint"""
-TAKEN = """batches.Feed checkpoint.Saver commands.advise corpus.load_corpus guards.Guard launch.launch
-    log.say model_file.model_path pasted_text.MAX_LINE pasted_text.visible pasted_text.conform
-    pasted_text.read_lines scoring.Scorer stand_ins.disguise stand_ins.take_apart text_files.Pair
-    tables.Reading translator.BEAM compat.restore_names"""  # by released scripts, which users copy
+# What released scripts, which users copy, take from the package.
+TAKEN = """batches.Feed checkpoint.Saver commands.advise corpus.load_corpus guards.Guard log.say
+    launch.launch model_file.model_path pasted_text.MAX_LINE pasted_text.visible text_files.Pair
+    pasted_text.conform pasted_text.read_lines scoring.Scorer stand_ins.disguise tables.Reading
+    stand_ins.take_apart translator.BEAM compat.restore_names"""
 FLAGS = """--source de --target en --both-directions --data x --out y --preset tiny --device cpu
     --no-wandb --hours 1 --max-pairs 1 --max-length 1 --eval-sentences 1 --batch-tokens 1
     --accumulate 1 --optimizer adam --lr 1 --muon-lr 1 --momentum 0.5 --weight-decay 0 --warmup 1

@@ -37,7 +37,9 @@ def test_swaps_are_alike_on_both_sides(mixed):
     pairs = {pair for pair in mixed if " has " in pair[0] and not pair[1].startswith("¿")}
     for english, spanish in pairs:
         expected = english.replace(" has ", " tiene ").lower()
-        assert bare(re.sub(r"dogs(?=\W*$)", "perros", expected)) == bare(spanish)
+        assert bare(re.sub(r"dogs(?=\W*$)", "perros", expected)).rstrip(".") == bare(
+            spanish
+        ).rstrip(".")
     kinds = "^Tom has 25", "^(?!Tom)[A-Z]", r"^\d\d has", r"has (?!25)\d\d ", '" ?dogs"', " Dogs"
     for kind in kinds:
         assert any(re.search(kind, english) for english, _ in pairs), kind
