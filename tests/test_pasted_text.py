@@ -58,6 +58,8 @@ def echo(starter):
         ("\x1b[1;31mThe o\ufb03ce is o\xadpe\u200bn.\x1b[0m", "<The office is open.>"),
         ("How To See Tom in the Big Car", "<How to see Tom in the big car.>"),
         ("I told Will Long.", "<I told Will Long.>"),
+        ("Call Bill.", "<Call Bill.>"),
+        ("The XKCD Book", "<The XKCD book.>"),
         ("Who is Will Long?", "<Who is Will Long?>"),
         ("vi. One\n– Two\n-Three", "vi. <One.>\n– <Two.>\n-<Three.>"),
         ("<!-- A note. Mind it. --> Go.", "<!-- A note. Mind it. --> <Go.>"),

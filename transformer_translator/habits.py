@@ -61,7 +61,8 @@ def is_heading(sentence: str) -> bool:
     words = re.findall(rf"(?<= ){WORD}", sentence)
     small = [word for word in words if word.islower()]
     is_prose = any(len(word) > 3 or not sentence[-1].isalnum() for word in small)
-    return 2 * len(small) < len(words) and not is_prose
+    is_brief = len(words) < 3 and not sentence[-1].isalnum()  # "Call Bill."
+    return 2 * len(small) < len(words) and not (is_prose or is_brief)
 
 
 def conform(
@@ -69,8 +70,10 @@ def conform(
 ) -> str:
     """Write a sentence the way the training text was written. Anything else confuses a model."""
     sentence = plain(sentence)
-    if sentence.isupper() or is_heading(sentence):
-        sentence = re.sub(rf"\b{WORD}\b", lambda word: word[0].lower(), sentence)
+    if sentence.isupper():
+        sentence = sentence.lower()
+    elif is_heading(sentence):
+        sentence = re.sub(WORD, lambda w: w[0].lower() if w[0][1:].islower() else w[0], sentence)
     is_open = sentence[-1].isalnum()
     is_hurried = is_open or sentence.lstrip("¿¡")[:1].islower()
 
