@@ -82,7 +82,7 @@ def agree(yours: Any, ours: Any, *args: Any, hint: str, slips: Any = None, **kwa
         return x.clone() if isinstance(x, Tensor) else x
 
     def describe(x: Any) -> str:
-        return str(list(x.shape) if isinstance(x, Tensor) else x)
+        return f"a tensor of shape {list(x.shape)}" if isinstance(x, Tensor) else str(x)
 
     copies = [copy(x) for x in args]
     try:
@@ -97,7 +97,7 @@ def agree(yours: Any, ours: Any, *args: Any, hint: str, slips: Any = None, **kwa
     except Exception as error:
         given = [*map(describe, args), *(f"{name}={describe(x)}" for name, x in kwargs.items())]
         error.add_note(f"It was called with ({', '.join(given)}).")
-        if not isinstance(error, Wrong):
+        if not isinstance(error, Wrong | AttributeError | NameError):  # a typo needs no hint
             error.add_note(hint)
         raise
 
@@ -210,7 +210,7 @@ def check_causal_mask(mine: Any) -> None:
 def check_batched_heads(mine: Any) -> None:
     """Do what SingleHeadAttention does, but split the queries, keys and values into heads before
     attention(), and join the heads' answers side by side before self.output. All heads share the
-    mask, which is None or has three dimensions."""
+    mask, which is None or has three dimensions, and then needs a fourth for the heads."""
     yours, ours = twins(mine, lambda module: module.BatchedAttention(16, 2))
     x, memory = vectors(3, 4, 16), vectors(3, 5, 16)
     heads = [ours.split_heads(linear(x)) for linear in (ours.query, ours.key, ours.value)]
@@ -326,7 +326,8 @@ def check_search(search: Any, yours: Any, ours: Any, *, cached: bool) -> None:
 def check_plain_search(mine: Any) -> None:
     """Encode the source once. Start each row's prefix with BOS. Then decode the prefix, ask
     next_log_probs() below, and append the likeliest token, until every row has an EOS. Give
-    next_log_probs() the number of tokens written, not counting BOS, and length_limits(source)."""
+    next_log_probs() the number of tokens written, not counting BOS, and length_limits(source).
+    A row that has ended may go on with the others; cut it at its first EOS when you return."""
     models = twins(mine, lambda m: m.PlainTransformer(m.PlainConfig(**SIZES)).eval())
     check_search(mine.plain_search, *models, cached=False)
 
@@ -555,6 +556,7 @@ def command() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         path.write_text(blanked(with_own_attention(inspect.getsource(real))), encoding="utf-8")
         print(f"Wrote {path}. Read it from the top, fill in the blanks, and run this again.")
+        print("Twelve are in Part I, and three in Part II. For a GPU, give new tensors a device=.")
     check_all(path)
 
 

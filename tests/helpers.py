@@ -10,6 +10,7 @@ from pathlib import Path
 
 import datasets
 import pytest
+import torch
 
 import train
 from transformer_translator.model_file import STARTER
@@ -20,6 +21,9 @@ ROOT = Path(__file__).parents[1]
 # The smallest model that still has every part; its steps take a few milliseconds.
 SPECK = """--preset smoke --device cpu --d-model 16 --d-ff 16 --encoder-layers 1 --decoder-layers 1
     --eval-sentences 5 --batch-tokens 256 --max-pairs 200""".split()
+if "PYTEST_XDIST_WORKER" in os.environ:  # threads that share a core spend their time waiting
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")
