@@ -19,13 +19,16 @@ from . import scoring
 from .commands import UserError, say
 from .guards import OUT_OF_MEMORY, catch_signals
 from .log import start_wandb
+from .model_file import load_model
 from .settings import Settings
 from .splits import keep_pipe
 from .state import State
-from .verdict import give_verdict
+from .translator import Translator
 
 # Raise an error rather than swap, and free cached memory before it comes to that.
 MPS_MEMORY = dict(PYTORCH_MPS_HIGH_WATERMARK_RATIO="1.0", PYTORCH_MPS_LOW_WATERMARK_RATIO="0.8")
+USEFUL_BLEU, USEFUL_LOSS = 10, 3  # short of these, even the gist is mostly lost
+FEW_PAIRS = 500
 
 
 def planned_end(state: State) -> str:
@@ -36,11 +39,8 @@ def planned_end(state: State) -> str:
         end = f"in {left / 86_400:,.0f} days"
     else:
         end = f"when {state.unit} = {state.end:g}"
-    return (
-        f"{end}, or after {state.last_epoch:g} passes if that is sooner"
-        if state.last_epoch
-        else end
-    )
+    sooner = f", or after {state.last_epoch:g} passes if that is sooner" if state.last_epoch else ""
+    return end + sooner
 
 
 def announce(run: Any) -> None:
@@ -66,6 +66,27 @@ def announce(run: Any) -> None:
     if sys.platform == "win32":  # many laptops sleep with their display, so hold both awake
         ctypes.windll.kernel32.SetThreadExecutionState(ctypes.c_uint(0x80000003))
         say("Idle sleep is held off, and the screen stays on: plug in and leave the lid open.")
+
+
+def give_verdict(run: Any) -> None:
+    """Say which model the run has left, and whether it is of any use."""
+    s, model = run.settings, Path(run.settings.out, "model.pt")
+    if not (kept := model.exists() and load_model(model).get("validation")):
+        return  # an earlier release wrote it, or another process did
+    bleu = f"greedy BLEU {kept['bleu']:.1f} and " if "bleu" in kept else ""
+    step = f"step {kept['step']} of {run.state.steps}"
+    say(f"{model} holds {step}, the best on validation: {bleu}loss {kept['loss']:.2f}.")
+    if bleu and s.data == Settings.data and {s.source, s.target} == {"en", "es"}:
+        starter = Translator.load("starter", "cpu")
+        ways = run.scorer.directions(run.scorer.sample())
+        bleus = [scoring.score(starter, pairs, to, beam=1)[1]["bleu"] for _, to, pairs in ways]
+        say(f"On the same sentences, the starter has {sum(bleus) / len(bleus):.1f}.")
+    is_useful = kept["bleu"] >= USEFUL_BLEU if bleu else kept["loss"] <= USEFUL_LOSS
+    if s.init and (count := len(run.corpus.splits["train"])) < FEW_PAIRS:
+        say(f"So few pairs ({count}) taught it little. Give it a thousand or more whole sentences.")
+    elif not is_useful:
+        tiny = "" if s.init or s.preset in ("smoke", "tiny") else "--preset tiny for a short one, "
+        say(f"That is of no use yet as a translator. Try a longer budget, {tiny}or more pairs.")
 
 
 def launch(s: Settings, kind: Callable[[Settings], Any], train: Callable[[Any], None]) -> None:
