@@ -10,7 +10,6 @@ import torch
 from transformer import EOS
 
 from .commands import UserError, say
-from .corpus import INHERITED
 from .guards import NOT_FINITE
 from .model_file import FORMAT, MODEL_FACTS, load_model, load_resume, save
 from .settings import FIXED, PRESETS, Settings
@@ -66,9 +65,7 @@ class Saver:
                 state.best = {}
         elif run.settings.init:
             first = load_model(run.settings.init)
-            if (
-                first["source"] != run.settings.source
-            ):  # its languages change places, so its tags do
+            if first["source"] != run.settings.source:  # the languages swap, and so do their tags
                 table = first["weights"]["embedding.table"]
                 table[[*TAGS]] = table[[*reversed(TAGS)]]
             run.model.load_state_dict(first["weights"])
@@ -101,11 +98,8 @@ class Saver:
         run = self.run
         self.at_save = copy.copy(run.state)
         optimizers = [optimizer.state_dict()["state"] for optimizer in run.optimizers]
-        state, digest = asdict(run.state), run.corpus.facts["digest"]
-        names = INHERITED if run.settings.init else ["tokenizer"]
-        inherited = {name: run.corpus.facts[name] for name in names}
-        contents = dict(state=state, optimizers=optimizers, digest=digest, inherited=inherited)
-        self.save("resume.pt", **contents)
+        facts = {name: run.corpus.facts[name] for name in ("digest", "inherited")}
+        self.save("resume.pt", state=asdict(run.state), optimizers=optimizers, **facts)
 
     def is_due(self) -> bool:
         return self.run.state.seconds - self.at_save.seconds > SAVE_EVERY

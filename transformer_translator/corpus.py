@@ -29,7 +29,6 @@ from .tables import Reading
 from .vocabulary import TO_SOURCE, TO_TARGET, load_tokenizer, plain, train_tokenizer
 
 CACHE_VERSION = 2  # raise it whenever the filters, the habits or the cache's layout change
-INHERITED = "tokenizer", "habits", "max_length"  # from the model of --init
 CACHE_DEPENDS_ON = """source target both_directions max_pairs max_length max_ratio drop_repeats
     drop_copies validation general"""
 
@@ -55,7 +54,7 @@ def inheritance(splits: Splits, s: Settings) -> dict[str, Any]:
         return inherited
     if s.init:
         first = load_model(s.init)
-        return {name: first[name] for name in INHERITED}
+        return {name: first[name] for name in ("tokenizer", "habits", "max_length")}
     if stored:  # by an earlier release, which kept the tokenizer only in model.pt
         with suppress(UserError):
             return {"tokenizer": load_model(s.out)["tokenizer"]}
@@ -134,6 +133,7 @@ def load_corpus(s: Settings) -> Corpus:
             say(f"Tokenizing and encoding {len(splits['train']):,} pairs (only once) ...")
             write_cache(splits, s, folder, inherited)
             facts = load_file(folder / "facts.pt")
+    facts["inherited"] = inherited  # resume.pt keeps it
     lengths = facts.pop("lengths")
     facts["tokens"] = int(lengths[:, 0 if s.both_directions else 1 :].sum())  # to be predicted
     ids = torch.from_file(str(folder / "ids.bin"), size=int(lengths.sum()), dtype=torch.int32)
