@@ -13,7 +13,7 @@ from typing import BinaryIO
 from tqdm import tqdm
 
 MAX_LINE = 100_000  # characters in a text to translate
-printing = threading.Event()  # a paused terminal holds up whoever prints; the clock looks at this
+printing = threading.Lock()  # a paused terminal holds up whoever prints; the clock looks at this
 
 
 class UserError(ValueError):
@@ -43,20 +43,9 @@ def run_command(command: Callable[[], None]) -> None:
                 signal.signal(number, handler)
 
 
-@contextlib.contextmanager
-def terminal() -> Iterator[None]:
-    """For writing to it. If it has closed, that must not stop us from saving."""
-    printing.set()
-    try:
-        with contextlib.suppress(OSError):
-            yield
-    finally:
-        printing.clear()
-
-
 def say(text: str, end: str = "\n") -> None:
-    """Print above the progress bar."""
-    with terminal():
+    """Print above the progress bar. A terminal that has closed must not stop us from saving."""
+    with printing, contextlib.suppress(OSError):
         tqdm.write(text, end=end)
         sys.stdout.flush()
 

@@ -37,7 +37,7 @@ class Clock:
             now = time.monotonic()
             if self.last is None:
                 threading.Thread(target=self.keep_looking, daemon=True).start()
-            elif not printing.is_set():
+            elif not printing.locked():
                 self.awake += min(now - self.last, LONGEST_GAP)
             self.last = now
             return self.awake

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from .commands import UserError, say, terminal
+from .commands import UserError, printing, say
 from .model_file import read_log
 
 
@@ -64,7 +64,7 @@ class Logbook:
             self.write_training_row()
         line = f"{self.figures}  {self.time_left()} left"
         if sys.stdout.isatty():
-            with terminal():
+            with printing, contextlib.suppress(OSError):  # as in say()
                 self.show_bar(done, line)
         elif is_due:
             say(f"{done:4.0%}  step {state.steps}  {line}")
