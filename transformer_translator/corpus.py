@@ -1,7 +1,6 @@
 """A corpus as token ids: filtered, encoded once, and kept on disk as one long row."""
 
 import functools
-import hashlib
 import random
 from array import array
 from collections import Counter
@@ -84,7 +83,7 @@ def write_cache(splits: Splits, s: Settings, folder: Path, inherited: Any = None
 
     held = [pair for name in splits if name != "train" for pair in texts(splits[name], s)]
     dropped: Counter[str] = Counter()
-    lengths, digest = array("i"), hashlib.sha256(str(held).encode())
+    lengths = array("i")
     with open(folder / "ids.bin", "wb") as file, closing(Filter(s, held)) as filters:
         for a, b in chain(texts(splits["train"], s), general_pairs(splits, s)):
             a, b = plain(a), plain(b)
@@ -92,23 +91,19 @@ def write_cache(splits: Splits, s: Settings, folder: Path, inherited: Any = None
             if reason := filters.reason_to_drop(a, b, [len(a_ids), len(b_ids)]):
                 dropped[reason] += 1
             else:  # each sentence starts with the tag that asks for the other one
-                ids = array("i", [TO_TARGET, *a_ids, TO_SOURCE, *b_ids])
-                file.write(ids)
-                digest.update(ids)
+                file.write(array("i", [TO_TARGET, *a_ids, TO_SOURCE, *b_ids]))
                 lengths.extend([len(a_ids) + 1, len(b_ids) + 1])
     if not lengths:
         cause = f"no training pair is left; dropped: {dict(dropped)}"
         raise UserError(cause + ways_to_keep(dropped))
-    languages = enumerate([s.source, s.target])
+    sources, targets = [a for a, _ in sample], [b for _, b in sample]
     facts = {
         "lengths": torch.frombuffer(lengths, dtype=torch.int32).view(-1, 2),
         "dropped": dict(dropped),
-        "digest": digest.hexdigest(),  # tells one corpus from another, wherever it is stored
-        "habits": {
-            name: writing_habits([pair[side] for pair in sample]) for side, name in languages
-        },
+        "habits": {s.source: writing_habits(sources), s.target: writing_habits(targets)},
+        "checksum": checksum(folder / "ids.bin"),
+        "digest": checksum(folder / "ids.bin", str(held)),  # tells one corpus from another
     }
-    facts["checksum"] = checksum(folder / "ids.bin")
     save({"format": FORMAT, **facts, **inherited}, folder / "facts.pt")
 
 

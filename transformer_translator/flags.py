@@ -13,6 +13,7 @@ EXAMPLES = """A flag wins over the preset; docs/training.md lists the presets. E
   python train.py --data a.tsv --out runs/a    your own text
   python train.py --data a.tsv --init starter  the same, from a trained model
   python train.py --source de --target en --minutes 30"""
+HEADINGS = "what to train", "budget (give one)", "data", "recipe", "model"  # in --help's order
 
 
 def spelling(name: str) -> str:
@@ -53,10 +54,7 @@ def parse_flags(argv: list[str] | None = None) -> dict[str, Any]:
         usage="%(prog)s [flags]",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    groups = {
-        name: parser.add_argument_group(name)
-        for name in ("what to train", "budget (give one)", "data", "recipe", "model")
-    }
+    groups = {heading: parser.add_argument_group(heading) for heading in HEADINGS}
     settings = {setting.name: setting for setting in fields(Settings)}
     for setting in settings.values():
         if "heading" in setting.metadata:

@@ -127,9 +127,9 @@ class Guard:
 
     check_recent_steps = stop_if_diverged  # its earlier name
 
-    def check_outcome(self, rows: list[dict[str, Any]] | None = None) -> None:
+    def check_outcome(self) -> None:
         """Rates that are too high can also leave the loss finite, but worse than it began."""
-        rows = self.run.logbook.rows() if rows is None else rows
+        rows = self.run.logbook.rows()
         training = [row["loss"] for row in rows if row["kind"] == "train"]
         losses = [row["validation_loss"] for row in rows if row["kind"] == "validation"]
         directions = 1 + self.run.settings.both_directions  # an evaluation writes a row for each

@@ -110,7 +110,7 @@ def launch(s: Settings, kind: Callable[[Settings], Any], train: Callable[[Any], 
                 catch_signals(run.guard.signals)
                 with contextlib.closing(run.logbook):
                     train(run)
-                run.guard.check_outcome(run.logbook.rows())
+                run.guard.check_outcome()
                 if not run.state.finished:
                     say(f"Stopped at step {run.state.steps} and saved.")
                 give_verdict(run)

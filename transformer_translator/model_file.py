@@ -105,13 +105,12 @@ def newest_model() -> Path:
     """The newest run under runs/ that has learnt something, or else the starter."""
     note = ""
     for path in sorted(Path("runs").glob("*/model.pt"), key=os.path.getmtime, reverse=True):
-        preset, rows = "", []
         with contextlib.suppress(UserError, KeyError):  # loading it for use will say what is wrong
-            preset = load_file(path)["settings"]["preset"]
+            if load_file(path)["settings"]["preset"] == "smoke":  # it knows only a toy language
+                continue
+        rows = []
         with contextlib.suppress(UserError):
             rows = [row for row in read_log(path.parent) if row["kind"] == "validation"]
-        if preset == "smoke":  # it knows only a toy language
-            continue
         bleu = max((row["bleu"] for row in rows if "bleu" in row), default=None)
         loss = min((row["validation_loss"] for row in rows), default=0)
         if bleu >= LEAST_BLEU if bleu is not None else loss < MOST_LOSS:

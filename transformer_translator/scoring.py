@@ -49,10 +49,9 @@ def score(
     outputs, size = list[str](), 200 if bar else len(pairs)
     with tqdm(total=len(pairs), file=sys.stdout, leave=False, disable=not bar) as progress:
         for start in range(0, len(pairs), size):
-            outputs += translator.translate_sentences(
-                sources[start : start + size], to=to, beam=beam
-            )
-            progress.update(len(outputs) - start)
+            part = sources[start : start + size]
+            outputs += translator.translate_sentences(part, to=to, beam=beam)
+            progress.update(len(part))
     scores: dict[str, Any] = {}
     if sacrebleu:
         bleu = sacrebleu.BLEU(force=True, tokenize=bleu_tokens(to, references))
@@ -64,9 +63,7 @@ def score(
 
 def examples(outputs: Texts) -> Texts:
     """Three sources with their translations: if there are any, those that are easy to take in."""
-    handy = [pair for pair in outputs if 15 < len(pair[0]) < 60]
-    others = [pair for pair in outputs if not 15 < len(pair[0]) < 60]
-    return (handy + others)[:3]
+    return sorted(outputs, key=lambda pair: not 15 < len(pair[0]) < 60)[:3]
 
 
 class Scorer:
@@ -142,9 +139,8 @@ class Scorer:
         loss = self.validation_loss(translator, pairs, to)
         outputs, found = score(translator, pairs, to, beam=1)
         shown = examples(outputs)
-        self.run.logbook.write(
-            "validation", direction=name, validation_loss=loss, samples=shown, **found
-        )
+        row = dict(direction=name, validation_loss=loss, samples=shown, **found)
+        self.run.logbook.write("validation", **row)
         bleu = f", greedy BLEU {found['bleu']:.1f}" if found else ""
         say(f"Validation {name} at step {self.run.state.steps}: loss {loss:.3f}{bleu}")
         for source, output in shown:

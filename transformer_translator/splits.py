@@ -98,9 +98,9 @@ def keep_pipe(data: str) -> str:
     return str(kept)
 
 
-def checksum(path: Path) -> str:
+def checksum(path: Path, prefix: str = "") -> str:
     with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, lambda: hashlib.sha256(prefix.encode())).hexdigest()
 
 
 def cache_folder(key: str) -> Path:
