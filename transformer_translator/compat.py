@@ -4,51 +4,35 @@ Nothing in this project needs them. Each script hands over its globals in one li
 """
 
 import importlib
+from collections import ChainMap
 from dataclasses import fields
 from typing import Any
 
-# For each script: the package's modules, and the names that are theirs now ("old=new" if renamed).
-MOVED = {
-    "translate": {
-        "model_file": "FORMAT MODEL_FACTS STARTER load_file",
-        "compat": "translate_sentences",
-        "habits": "Habits conform",
-        "pasted_text": "ABBREVIATIONS LOOP MAX_LINE NOT_ABBREVIATED SEPARATORS tidy",
-        "vocabulary": "SPECIAL_TOKENS TAGS TO_SOURCE TO_TARGET load_tokenizer plain",
-    },
-    "prepare": {
-        "headings": "CODES LANGUAGES column_name",
-        "own_corpus": "write_split",
-        "tables": "QUOTED Row find_header pick_columns pick_separator read_rows read_table",
-        "text_files": "MAX_LINE NOT_TEXT Pair read_aligned read_lines",
-        "vocabulary": "plain",
-    },
-    "train": {
-        "batches": "Pairs",
-        "checkpoint": "SAVE_EVERY",
-        "commands": "say",
-        "corpus": "CACHE_VERSION write_cache",
-        "flags": "EXAMPLES",
-        "guards": "NOT_FINITE OUT_OF_MEMORY catch_signals",
-        "launch": "announce",
-        "log": "start_wandb",
-        "model_file": "load_file save",
-        "habits": "habits=writing_habits",
-        "run": "OldNames",
-        "scoring": "BLEU_TOKENS Translator sacrebleu score",
-        "settings": "BUDGETS CHOICES FIXED PRESETS",
-        "splits": "Texts cache_folder datasets load_splits spread=evenly_spaced texts",
-        "state": "State",
-        "vocabulary": "TO_SOURCE TO_TARGET load_tokenizer plain train_tokenizer",
-    },
+MOVED = {  # for each script, the names that it had ("old=new" if renamed)
+    "translate": """ABBREVIATIONS FORMAT Habits LOOP MAX_LINE MODEL_FACTS NOT_ABBREVIATED SEPARATORS
+        SPECIAL_TOKENS STARTER TAGS TO_SOURCE TO_TARGET conform load_file load_tokenizer plain tidy
+        translate_sentences""",
+    "prepare": """CODES LANGUAGES MAX_LINE NOT_TEXT Pair QUOTED Row column_name find_header
+        pick_columns pick_separator plain read_aligned read_lines read_rows read_table
+        write_split""",
+    "train": """BLEU_TOKENS BUDGETS CACHE_VERSION CHOICES EXAMPLES FIXED NOT_FINITE OUT_OF_MEMORY
+        OldNames PRESETS Pairs SAVE_EVERY State TO_SOURCE TO_TARGET Texts Translator announce
+        cache_folder catch_signals datasets habits=writing_habits load_file load_splits
+        load_tokenizer plain sacrebleu save say score spread=evenly_spaced start_wandb texts
+        train_tokenizer write_cache""",
+}
+HOMES = {  # and the modules in which to look for them, in this order
+    "translate": "compat habits model_file pasted_text vocabulary",
+    "prepare": "headings own_corpus tables text_files",
+    "train": "checkpoint corpus flags guards launch log run scoring settings splits",
 }
 
 
 def restore_names(script: str, names: dict[str, Any]) -> None:
-    for module, listed in MOVED[script].items():
-        found = importlib.import_module(f".{module}", __package__)
-        for name in listed.split():
-            names.setdefault(name.split("=")[0], getattr(found, name.split("=")[-1]))
+    homes = [importlib.import_module(f".{name}", __package__) for name in HOMES[script].split()]
+    found = ChainMap(*map(vars, homes))
+    for name in MOVED[script].split():
+        names.setdefault(name.split("=")[0], found[name.split("=")[-1]])
     if script == "train":
         may_be_zero = [f.name for f in fields(names["Settings"]) if f.metadata.get("zero")]
         names.setdefault("MAY_BE_ZERO", " ".join(may_be_zero))
