@@ -23,8 +23,9 @@ MOVED = {  # for each script, the names that it had ("old=new" if renamed)
 }
 HOMES = {  # and the modules in which to look for them, in this order
     "translate": "compat habits model_file pasted_text vocabulary",
-    "prepare": "headings own_corpus tables text_files",
-    "train": "checkpoint corpus flags guards launch log run scoring settings splits",
+    "prepare": "headings own_corpus tables text_files vocabulary",
+    "train": """batches checkpoint commands corpus flags guards habits launch log model_file run
+        scoring settings splits state vocabulary""",
 }
 
 

@@ -1,6 +1,6 @@
 """Everything that can be set about a run, and the presets."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, get_args
 
 from transformer import Config
@@ -117,4 +117,4 @@ FIXED = SHAPE + [f.name for f in fields(Settings) if f.metadata.get("fixed")]
 def model_config(s: Settings, vocab_size: int) -> Config:
     """The model's part of the settings. A small corpus may not fill the vocabulary asked for."""
     asked = {f.name: getattr(s, f.name) for f in fields(Config)}
-    return Config(**asked | {"vocab_size": vocab_size})
+    return replace(Config(**asked), vocab_size=vocab_size)
