@@ -112,6 +112,12 @@ def test_a_two_way_model_is_tuned_with_either_language_first(run_main):
     assert "So few pairs (40) taught it little" in printed and "holds step" in printed
 
 
+def test_a_model_that_has_trained_for_hours_is_tuned_more_gently(fit):
+    fit("--steps", "1")
+    weak, strong = (make_settings({"init": name}) for name in ("run", "starter"))
+    assert (weak.muon_lr * weak.d_model, strong.muon_lr * strong.d_model) == pytest.approx((1, 0.2))
+
+
 def test_general_pairs_are_mixed_into_the_training_split_of_a_fine_tuning(fit):
     data = make_corpus("data", train=PAIRS, validation=[("a", "b")])
     flags = dict(init="starter", data=data, out="tuned")

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 import train
 from tests.helpers import SPECK, contents, make_corpus, read_log, start, wait_for_step
 from transformer import Transformer, length_buckets
-from transformer_translator import guards
+from transformer_translator import clock
 from transformer_translator.batches import Pairs
 from transformer_translator.flags import parse_flags
 from transformer_translator.launch import announce, launch
@@ -340,9 +340,9 @@ def test_a_perfect_translation_scores_100_in_any_script(to, text, tokens):
 
 def test_a_pause_spends_at_most_a_second_but_a_slow_step_counts_whole(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr("transformer_translator.guards.time", mock.Mock(monotonic=lambda: now[0]))
-    monkeypatch.setattr(guards, "LONGEST_GAP", 0.05)
-    watch = guards.Clock()
+    monkeypatch.setattr("transformer_translator.clock.time", mock.Mock(monotonic=lambda: now[0]))
+    monkeypatch.setattr(clock, "LONGEST_GAP", 0.05)
+    watch = clock.Clock()
     watch.read()
     now[0] += 3600  # Ctrl-Z, or sleep: nobody looked in between
     assert watch.read() == 0.05

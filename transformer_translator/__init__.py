@@ -2,7 +2,8 @@
 
 A module imports only those after it. The parts of a run get train.py's Run as `run`.
 
-training  compat, run, launch, scoring, checkpoint, guards, log, state, precision, planning, flags
+training  compat, run, launch, scoring, checkpoint, guards, log, clock, state, precision,
+          planning, flags
 data      corpus, batches, filters, splits, hub, own_corpus, tables, text_files, headings
 text      translator, pasted_text, stand_ins, words, habits
 shared    settings, vocabulary, model_file, commands

@@ -21,15 +21,13 @@ from .filters import Filter, report_dropped, ways_to_keep
 from .habits import writing_habits
 from .hub import Splits
 from .model_file import EVERYDAY, FORMAT, load_file, load_model, load_resume, save
-from .own_corpus import read_file
 from .settings import TOY, Settings
 from .splits import Texts, cache_folder, checksum, evenly_spaced, load_splits, texts
-from .tables import Reading
 from .vocabulary import TO_SOURCE, TO_TARGET, load_tokenizer, plain, train_tokenizer
 
 CACHE_VERSION = 2  # raise it whenever the filters, the habits or the cache's layout change
 CACHE_DEPENDS_ON = """source target both_directions max_pairs max_length max_ratio drop_repeats
-    drop_copies validation general"""
+    drop_copies validation"""
 
 
 class Corpus(NamedTuple):
@@ -47,13 +45,21 @@ def sample_pairs(splits: Splits, s: Settings) -> Texts:
     return [(plain(a), plain(b)) for a, b in texts(evenly_spaced(splits["train"], 100_000), s)]
 
 
+def general_pairs(count: int, s: Settings) -> Texts:
+    """Everyday pairs to mix into a fine-tuning, so that the model forgets less of its old skill."""
+    rows = [line.split("\t") for line in EVERYDAY.read_text(encoding="utf-8").splitlines()[2:]]
+    chosen = random.Random(0).sample(rows, min(count, len(rows)))
+    return [(en, es) if s.source == "en" else (es, en) for en, es in chosen]
+
+
 def inheritance(splits: Splits, s: Settings) -> dict[str, Any]:
-    """The tokenizer, which a run keeps for good; and what else it takes over from --init."""
+    """The tokenizer, which a run keeps for good; and what else a fine-tuning starts with."""
     if inherited := (stored := load_resume(Path(s.out))).get("inherited"):
         return inherited
     if s.init:
         first = load_model(s.init)
-        return {name: first[name] for name in ("tokenizer", "habits", "max_length")}
+        taken = {name: first[name] for name in ("tokenizer", "habits", "max_length")}
+        return taken | {"general": general_pairs(int(s.general * len(splits["train"])), s)}
     if stored:  # by an earlier release, which kept the tokenizer only in model.pt
         with suppress(UserError):
             return {"tokenizer": load_model(s.out)["tokenizer"]}
@@ -61,14 +67,6 @@ def inheritance(splits: Splits, s: Settings) -> dict[str, Any]:
     sentences = [text[:2000] for pair in sample for text in pair]
     min_count = s.min_count * len(sample) // len(splits["train"])
     return {"tokenizer": train_tokenizer(sentences, s.vocab_size, min_count).to_str()}
-
-
-def general_pairs(splits: Splits, s: Settings) -> Texts:
-    """Everyday pairs to mix into a fine-tuning, so that the model does not forget its old skill."""
-    if not s.general:
-        return []
-    pairs = list(read_file(EVERYDAY, Reading(EVERYDAY, s.source, s.target)))
-    return random.Random(0).sample(pairs, min(len(pairs), int(s.general * len(splits["train"]))))
 
 
 def write_cache(splits: Splits, s: Settings, folder: Path, inherited: Any = None) -> None:
@@ -85,7 +83,7 @@ def write_cache(splits: Splits, s: Settings, folder: Path, inherited: Any = None
     dropped: Counter[str] = Counter()
     lengths = array("i")
     with open(folder / "ids.bin", "wb") as file, closing(Filter(s, held)) as filters:
-        for a, b in chain(texts(splits["train"], s), general_pairs(splits, s)):
+        for a, b in chain(texts(splits["train"], s), inherited.get("general", [])):
             a, b = plain(a), plain(b)
             a_ids, b_ids = encode(a), encode(b)
             if reason := filters.reason_to_drop(a, b, [len(a_ids), len(b_ids)]):

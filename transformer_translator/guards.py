@@ -6,7 +6,6 @@ import re
 import signal
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -17,37 +16,11 @@ from torch.nn.utils import parameters_to_vector
 
 from transformer import Transformer
 
-from .commands import UserError, printing, say
+from .clock import seconds_awake
+from .commands import UserError, say
 
 OUT_OF_MEMORY = re.compile("out of memory|Invalid buffer size|allocate memory|not enough memory")
 NOT_FINITE = "the loss is no longer finite; the last good files are kept. Lower --lr and --muon-lr"
-LONGEST_GAP = 1.0  # seconds; a thread looks five times as often, so a longer gap was a pause
-
-
-class Clock:
-    """It stands still while the process does, so that pauses and sleep spend no budget."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.last: float | None = None
-        self.awake = 0.0
-
-    def read(self) -> float:
-        with self.lock:
-            now = time.monotonic()
-            if self.last is None:
-                threading.Thread(target=self.keep_looking, daemon=True).start()
-            elif not printing.locked():
-                self.awake += min(now - self.last, LONGEST_GAP)
-            self.last = now
-            return self.awake
-
-    def keep_looking(self) -> None:
-        while not threading.Event().wait(LONGEST_GAP / 5):
-            self.read()
-
-
-seconds_awake = Clock().read
 
 
 def catch_signals(signals: list[int]) -> None:

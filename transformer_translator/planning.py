@@ -33,8 +33,8 @@ def make_settings(flags: Values) -> Settings:
     if s.noam_warmup and not saved and "lr" not in flags:  # the paper's own peak
         peak = noam_schedule(s.noam_warmup, d_model=s.d_model, warmup_steps=s.noam_warmup)
         s = replace(s, lr=peak, muon_lr=flags.get("muon_lr", s.muon_lr * peak / s.lr))
-    if s.general and {s.source, s.target} != {"en", "es"}:
-        raise UserError("--general has pairs only for English and Spanish")
+    if s.general and not (s.init and {s.source, s.target} == {"en", "es"}):
+        raise UserError("--general is for --init, and only for English and Spanish")
     pick_device(s.device)
     if s.d_model % s.heads or s.heads % (s.kv_heads or 1):
         raise UserError("--heads must divide --d-model, and --kv-heads must divide --heads")
@@ -99,6 +99,8 @@ def tuning_values(flags: Values) -> Values:
             raise UserError(f"{cause}; leave out --{flag}, or train without --init")
     width = values["d_model"]  # the presets' rates also fall with the width
     recipe = dict(lr=0.5 / width, muon_lr=1 / width, dropout=0.1, warmup=0.1, decay=0.9)
+    if flags["init"] == "starter" or saved["settings"]["hours"]:  # it has much to lose
+        recipe |= dict(lr=0.1 / width, muon_lr=0.2 / width)
     if {values["source"], values["target"]} == {"en", "es"}:
         recipe["general"] = 1
     if pick_device(flags.get("device", "auto")).type == "cuda":

@@ -14,8 +14,9 @@ from tqdm import tqdm
 
 from transformer import EOS, Transformer, length_buckets
 
+from .clock import seconds_awake
 from .commands import UserError, say
-from .guards import NOT_FINITE, seconds_awake
+from .guards import NOT_FINITE
 from .model_file import load_file
 from .splits import Texts, evenly_spaced, texts
 from .translator import BEAM, Translator
