@@ -56,7 +56,7 @@ def record(translator: Translator, text: str, to: str | None = None, beam: int =
     if not (first := next(pieces, "")):
         raise UserError("there are no words to translate; give a sentence")
     translate = partial(translator.translate_sentences, to=to, beam=beam)
-    sentence, kept, *_ = translator.attempts([first], habits, translate)[0]
+    _, _, sentence, kept = translator.attempts([first], habits, translate)[0]
     source = translator.pad([translator.encode(sentence, to)])
     target = translator.pad([[*translator.search(source, beam)[0], EOS]])
 

@@ -13,7 +13,7 @@ from .commands import MAX_LINE, UserError, check_encoding, complain, read_lines 
 from .habits import Habits, conform
 from .stand_ins import ATTEMPTS, Kept, disguise, restore
 from .vocabulary import plain
-from .words import EMOJI, SPAN, peel, script, take_apart
+from .words import EMOJI, SPAN, is_foreign, outline, script, take_apart
 
 CUT_SHORT = "the translation stopped at its length limit"
 Translate = Callable[[list[str]], list[str]]
@@ -25,18 +25,22 @@ ABBREVIATIONS = [
 ]
 INITIAL = r"(?-i:[A-HJ-Z])"  # as in "J. Smith"; but "I." ends a sentence
 NOT_ABBREVIATED = "".join(rf"(?<!\b{word}\.)" for word in [*ABBREVIATIONS, INITIAL])
+LABEL = r"[-–—*+•>\#]+ | (?i: \(?(?:\d+|[a-z]|[ivx]+)\) | \[[ x]\] ) | (?:[a-z]|[ivx]+)\."  # a) iv.
 # Text is cut at these, and they pass through untranslated.
 SEPARATORS = re.compile(
-    rf"""( (?<=[.!?]) (?<!\.\.) (?<!\.[a-z]\.) {NOT_ABBREVIATED} \s+   # a stop; not "e.g." or "Dr."
-    | (?: (?<=[.!?]["'”»)]) | (?<=[^.]\.\.\.) | (?<=[^…]…) ) \s++ (?-i:(?![a-z]))   # "Go." He went.
-    | (?<=[.!?]) (?:</\w+>|[*_“\]]|\[\d+\]){{1,5}} \s++ (?-i:(?![a-z]))         # **Go.** He went.
-    | (?<=[{EMOJI}\ufe0f]) (?<![©®™]) \s++ (?-i:(?=[A-Z¿¡]))                  # an emoji for a stop
-    | (?<=[。！？।]) (?![」』”]) | [\t\n\v\f\r\x85\u2028\u2029]+ | (?<!\S)\|+(?!\S)
-    | </?(?:p|div|br|li|[ou]l|h[1-6]|t[dhr])\b [^<>]{{0,300}} >
-    | ^\ *+ (?: (?:[-–—*+•>\#]+|\(?(?:\d+|[a-z]|[ivx]+)\)|(?-i:[a-z]|[ivx]+)\.|\[[ x]\]) \ +
-             | -(?-i:(?=[¿¡]|[A-Z][a-z])) )+ )                              # lists and dialogue""",
-    re.VERBOSE | re.IGNORECASE | re.MULTILINE,
+    rf"""( (?<=[.!?]) (?<!\.\.) (?i: (?<!\.[a-z]\.) {NOT_ABBREVIATED} ) \s+   # not "e.g." or "Dr."
+    | (?: (?<=[.!?]["'”»)]) | (?<=[^.]\.\.\.) | (?<=[^…]…) ) \s++ (?![a-z])   # "Go." He went.
+    | (?<=[.!?]) (?:</\w+>|[*_“\]]|\[\d+\]){{1,5}} \s++ (?![a-z])             # **Go.** He went.
+    | (?<=[{EMOJI}\ufe0f]) (?<![©®™]) \s++ (?=[A-Z¿¡])                        # an emoji for a stop
+    | (?<=[。！？।]) (?![」』”])                                              # these need no space
+    | [\t\n\v\f\r\x85\u2028\u2029]+ | (?<!\S) \|+ (?!\S)                      # lines and cells
+    | </? (?i:p|div|br|li|[ou]l|h[1-6]|t[dhr]) \b [^<>]{{0,300}} >            # the same in HTML
+    | ^\ *+ (?: (?:{LABEL})\ + | -(?=[¿¡]|[A-Z][a-z]) )+ )                    # lists, dialogue""",
+    re.VERBOSE | re.MULTILINE,
 )
+CUTS = re.compile(f"{SEPARATORS.pattern}\n| {SPAN}", SEPARATORS.flags)  # a span is stepped over
+# An outline without what stands around it. Its stop is its own, and so is a comma after a word.
+CORE = re.compile(r"[^@\s,.;:] (?: .* [^@\s,.] )? (?: \s*\. | (?<!0), )*", re.VERBOSE | re.DOTALL)
 CLAUSE = re.compile(r"(?<=[,;:])\s|(?<=[，、])")
 LOOP = re.compile(r"\b([^\W\d]+(?:\W+\w+){0,3}?)(?:\W+\1\b){2,}", re.IGNORECASE)  # "no, no, no"
 INVISIBLE = re.compile(  # colour codes, soft hyphens, zero-width marks. Some scripts need joiners.
@@ -50,11 +54,10 @@ class CutShort(str):
 
 
 class Attempt(NamedTuple):
+    text: str  # the translation, with what was kept put back
+    lost: list[str]
     shown: str  # the sentence as the model was given it
     kept: Kept
-    text: str  # its translation, with what was kept put back
-    lost: list[str]
-    is_cut_short: bool
 
 
 def visible(text: str) -> str:
@@ -62,11 +65,6 @@ def visible(text: str) -> str:
     check_encoding(text)
     text = INVISIBLE.sub("", text)
     return re.sub("[\ufb00-\ufb06]", lambda joined: unicodedata.normalize("NFKC", joined[0]), text)
-
-
-def sealed(text: str) -> str:
-    """As long as the text, but with nothing to cut at inside backticks, tags and the like."""
-    return re.sub(f"(?x){SPAN}", lambda span: re.sub(r"(?<=.)[\s<。！？।]", "-", span[0]), text)
 
 
 def tidy(translation: str, original: str) -> str:
@@ -85,6 +83,7 @@ class Editor:
     max_length: int
     habits: dict[str, Habits]
     reads: Callable[[str | None], str]
+    encode: Callable[[str], list[int]]
 
     @cached_property
     def scripts(self) -> set[str]:
@@ -93,42 +92,40 @@ class Editor:
         counts = Counter(map(script, filter(str.isalpha, "".join(tokens))))
         return {name for name, count in counts.items() if 200 * count > counts.total()}
 
-    def count_tokens(self, sentence: str) -> int:
-        return len(self.tokenizer.encode(plain(sentence)).ids) + 2  # with a tag and EOS
-
     def conform(self, sentence: str, habits: Habits) -> str:
-        usual = conform(sentence, **habits)
-        is_lone_word = sentence.isalpha() and usual == sentence.capitalize() + habits["stop"]
-        if is_lone_word and self.count_tokens(sentence + habits["stop"]) < self.count_tokens(usual):
-            return sentence + habits["stop"]  # a capital would cut it up
+        usual, as_typed = conform(sentence, **habits), sentence + habits["stop"]
+        if sentence.isalpha() and usual == as_typed.capitalize():  # a capital may cut up one word
+            return min(usual, as_typed, key=lambda text: len(self.encode(text)))
         return usual
 
     def split(self, text: str, habits: Habits) -> Iterator[tuple[str, bool]]:
         """Cut text into pieces that add up to it, and say for each whether it is language."""
         start = 0
-        for separator in SEPARATORS.finditer(sealed(text)):
-            yield from self.halve(text[start : separator.start()], habits)
-            yield text[separator.start() : separator.end()], False
-            start = separator.end()
+        for cut in CUTS.finditer(text):
+            if cut[1] is not None:
+                yield from [*self.halve(text[start : cut.start()], habits), (cut[1], False)]
+                start = cut.end()
         yield from self.halve(text[start:], habits)
 
     def halve(self, sentence: str, habits: Habits) -> Iterator[tuple[str, bool]]:
-        """Cut a sentence that is too long near its middle: after a clause, else after a word."""
+        """Peel a sentence. If it is too long, cut it near the middle, after a clause or a word."""
         parts = take_apart(sentence, self.scripts)
         if not any(kind == "text" and any(map(str.isalpha, text)) for kind, text in parts):
             yield sentence, False
             return
-        before, core, after = peel(parts)
-        if core != sentence:
-            yield from [(before, False), *self.halve(core, habits), (after, False)]
+        shape = outline(parts)
+        start, end = next(CORE.finditer(shape)).span()
+        if end - start < len(sentence):
+            inner = self.halve(sentence[start:end], habits)
+            yield from [(sentence[:start], False), *inner, (sentence[end:], False)]
             return
-        length = self.count_tokens(self.conform(disguise(parts)[0], habits))
+        length = len(self.encode(self.conform(disguise(parts)[0], habits)))
         if length <= self.max_length or len(sentence) < 4:
             yield sentence, True
             return
-        middle, quarter, whole = len(sentence) // 2, len(sentence) // 4, sealed(sentence)
-        clauses = list(CLAUSE.finditer(whole, quarter, 3 * quarter))
-        cuts = [cut.span() for cut in clauses or re.finditer(r"\s", whole)] or [(middle, middle)]
+        middle, quarter = len(sentence) // 2, len(sentence) // 4
+        clauses = list(CLAUSE.finditer(shape, quarter, 3 * quarter))
+        cuts = [cut.span() for cut in clauses or re.finditer(r"\s", shape)] or [(middle, middle)]
         start, end = min(cuts, key=lambda cut: abs(cut[0] - middle))
         yield from self.halve(sentence[:start], habits)
         yield sentence[start:end], False
@@ -136,17 +133,17 @@ class Editor:
 
     def attempts(self, sentences: list[str], habits: Habits, translate: Translate) -> list[Attempt]:
         """For each sentence, the first attempt that loses nothing, or else the best of a few."""
-        parts = [take_apart(sentence, self.scripts) for sentence in sentences]
         best: dict[int, Attempt] = {}
         for number in range(ATTEMPTS):
-            waiting = [i for i in range(len(parts)) if i not in best or best[i].lost]
-            drafts = {i: disguise(parts[i], number) for i in waiting}
+            waiting = [i for i in range(len(sentences)) if i not in best or best[i].lost]
+            drafts = {i: disguise(take_apart(sentences[i], self.scripts), number) for i in waiting}
             shown = {i: self.conform(draft, habits) for i, (draft, _) in drafts.items()}
             for i, output in zip(waiting, translate(list(shown.values())), strict=True):
                 draft, kept = drafts[i]
                 text, lost = restore(tidy(output, draft), kept)
                 if i not in best or len(lost) < len(best[i].lost):
-                    best[i] = Attempt(shown[i], kept, text, lost, isinstance(output, CutShort))
+                    text = CutShort(text) if isinstance(output, CutShort) else text
+                    best[i] = Attempt(text, lost, shown[i], kept)
         return list(best.values())
 
     def with_stand_ins(
@@ -171,17 +168,14 @@ class Editor:
         habits = self.habits[self.reads(to)]
         split = [list(self.split(visible(text), habits)) for text in texts]
         sentences = [piece for pieces in split for piece, is_language in pieces if is_language]
-        attempts, results = iter(self.attempts(sentences, habits, translate)), []
+        translations, results = iter(self.with_stand_ins(sentences, habits, translate)), []
         for line, pieces in enumerate(split, first_line):
-            done = {i: next(attempts) for i, (_, is_language) in enumerate(pieces) if is_language}
-            results.append(
-                "".join(done[i].text if i in done else p for i, (p, _) in enumerate(pieces))
-            )
-            if lost := [thing for attempt in done.values() for thing in attempt.lost]:
+            done = [next(translations) if is_language else (p, []) for p, is_language in pieces]
+            results.append("".join(text for text, _ in done))
+            if lost := [thing for _, things in done for thing in things]:
                 warn(f"line {line}: the translation lost or repeated {'  '.join(lost)}")
-            if any(attempt.is_cut_short for attempt in done.values()):
+            if any(isinstance(text, CutShort) for text, _ in done):
                 warn(f"line {line}: {CUT_SHORT}")
-            parts = (part for piece, _ in pieces for part in take_apart(piece, self.scripts))
-            if any(part.kind == "foreign" for part in parts):
+            if any(is_foreign(piece, self.scripts) for piece, _ in pieces):
                 warn(f"line {line}: text in a script that this model never saw is copied")
         return results

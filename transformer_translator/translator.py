@@ -54,11 +54,10 @@ class Translator(Editor):
         targets = self.search_in_batches(sources, beam)
         # 3. Ids to text
         texts = [self.decode(ids) for ids in targets]
-        limits = [length_limits(torch.tensor([ids])) for ids in sources]
-        return [
-            CutShort(text) if len(ids) >= limit else text
-            for text, ids, limit in zip(texts, targets, limits, strict=True)
-        ]
+        for i, ids in enumerate(sources):
+            if len(targets[i]) >= length_limits(torch.tensor([ids])):
+                texts[i] = CutShort(texts[i])
+        return texts
 
     def translate(
         self,
@@ -150,20 +149,16 @@ class Translator(Editor):
 
         Given an empty source, the decoder is a language model of whatever its tag asks for.
         """
-        habits = self.habits[self.reads(to)]
-        samples = [text[:200] for text in texts if text.strip()][:5]
-        pieces = [
-            p for text in samples for p, is_language in self.split(text, habits) if is_language
-        ]
+        asked, other = self.targets[self.direction(to)], self.reads(to)
+        sample = "\n".join([text[:200] for text in texts if text.strip()][:5])
+        pieces = [p for p, is_language in self.split(sample, self.habits[other]) if is_language]
         if len(self.targets) < 2 or not pieces:
             return None
-        target = self.pad([self.encode(piece)[1:] for piece in pieces[:5]])
+        target = self.pad([self.encode(piece)[1:] for piece in pieces[:5]])  # without the tag
 
         def surprise(language: str) -> torch.Tensor:
-            logits = self.model(
-                self.pad([self.encode("", language)] * len(target)), shift_right(target)
-            )
+            empty = self.pad([self.encode("", language)] * len(target))
+            logits = self.model(empty, shift_right(target))
             return F.cross_entropy(logits.mT.float(), target, ignore_index=PAD, reduction="sum")
 
-        asked, other = self.targets[self.direction(to)], self.reads(to)
         return other if surprise(other) - surprise(asked) > SURE else None
