@@ -71,7 +71,7 @@ DEPARTURES = {  # flags that undo each one
     "another seed": "--seed 1",  # undoes nothing: it shows how much of a difference is luck
     "Adam for all weights": "--optimizer adam --lr 3e-3 --no-zero-init",  # zeros stall Adam
     "sinusoidal positions": "--positions sinusoidal",
-    "Noam schedule": "--noam-warmup 100 --lr 9e-3 --no-noam-at-lr",  # Muon's rate peaks as high as in ours
+    "Noam schedule": "--noam-warmup 100 --lr 9e-3 --no-noam-at-lr",  # Muon peaks as in ours
     "updates of 6,000 tokens": "--accumulate 4",
     "norm after each sublayer": "--no-pre-norm",
     "random output matrices": "--no-zero-init",

@@ -59,7 +59,7 @@ def echo(starter):
         ("How To See Tom in the Big Car", "<How to see Tom in the big car.>"),
         ("I told Will Long.", "<I told Will Long.>"),
         ("Call Bill.", "<Call Bill.>"),
-        ("The XKCD Book", "<The XKCD book.>"),
+        ("The XKCD Car", "<The XKCD car.>"),
         ("Who is Will Long?", "<Who is Will Long?>"),
         ("vi. One\n– Two\n-Three", "vi. <One.>\n– <Two.>\n-<Three.>"),
         ("<!-- A note. Mind it. --> Go.", "<!-- A note. Mind it. --> <Go.>"),
