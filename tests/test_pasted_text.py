@@ -68,6 +68,7 @@ def echo(starter):
         ("Hi {{ a | b }}, go.", "<Hi {{ a | b }}, go.>"),
         ("I live in ........ Street.", "<I live in ........ Street.>"),
         ("It is big.[3] It is red.", "<It is big.>[3] <It is red.>"),
+        ("See It > Go On", "<See it.> > <Go on.>"),
         ("| One | Two |", "| <One.> | <Two.> |"),
     ],
 )

@@ -34,6 +34,7 @@ SEPARATORS = re.compile(
     | (?<=[{EMOJI}\ufe0f]) (?<![©®™]) \s++ (?=[A-Z¿¡])                        # an emoji for a stop
     | (?<=[。！？।]) (?![」』”])                                              # these need no space
     | [\t\n\v\f\r\x85\u2028\u2029]+ | (?<!\S) \|+ (?!\S)                      # lines and cells
+    | (?<=\ ) [>→›] (?=\ [A-Z][a-z])                                          # File > Open
     | </? (?i:p|div|br|li|[ou]l|h[1-6]|t[dhr]) \b [^<>]{{0,300}} >            # the same in HTML
     | ^\ *+ (?: (?:{LABEL})\ + | -(?=[¿¡]|[A-Z][a-z]) )+ )                    # lists, dialogue""",
     re.VERBOSE | re.MULTILINE,
