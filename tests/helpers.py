@@ -1,6 +1,9 @@
 """Fixtures and helpers, for the tests here and those of extras/."""
 
 import contextlib
+import copy
+import dataclasses
+import functools
 import json
 import os
 import subprocess
@@ -69,9 +72,16 @@ def fit(run_main):
     return lambda *flags: run_main(train, *SPECK, "--out", "run", *flags)
 
 
+@functools.cache
+def load_starter():
+    return Translator.load(STARTER, "cpu")
+
+
 @pytest.fixture
 def starter():
-    return Translator.load(STARTER, "cpu")
+    """A copy that a test may change."""
+    loaded = load_starter()
+    return dataclasses.replace(loaded, model=copy.deepcopy(loaded.model), habits={**loaded.habits})
 
 
 def make_corpus(folder, languages=("en", "es"), **splits):

@@ -46,8 +46,10 @@ def test_two_processes_stop_together_resume_and_match_one(fit, monkeypatch):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     torchrun += ["--master-addr", "127.0.0.1", "--master-port", free_port()]
     line = [*torchrun, "--", ROOT / "extras/distributed.py", *FLAGS, "--out", "run"]
+    line += ["--dropout-rise", "1e-9"]  # a change too small to have an effect
     done = subprocess.run(line, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0 and done.stdout.count("Resuming") == 1, done.stderr
+    assert "Changed: dropout_rise from 0.0 to 1e-09" in done.stdout
 
     fit(*FLAGS, "--out", "alone")
     assert contents("run").keys() == contents("alone").keys()

@@ -96,9 +96,18 @@ def test_the_runner_translates_and_tells_each_mistake_in_a_line(export, starter)
 
 
 def test_the_benchmark_times_the_export_beside_the_same_translations(export, run_main, monkeypatch):
+    def measure(line, text=None, real=bench.measure):  # a process for only what is timed
+        if Path(line[0]).name == "export.py":
+            run_main(export, *line[1:])
+        return real(line, text) if text else (0, 0, "")
+
     monkeypatch.setattr(bench, "BEAMS", ["1"])
+    monkeypatch.setattr(bench, "measure", measure)
     Path("text").write_text("The house is big.\n\nWhere is the train station?\n")
     printed = run_main(bench, "export", "--model", "starter", "--text", "text", "--rounds", "1")
-    rows = {row[1]: row for row in (re.split(r" ?\| ?", line) for line in printed.splitlines()[2:])}
+    rows = {
+        row[1]: row
+        for row in (re.split(r" ?\| ?", line) for line in printed.splitlines() if "|" in line)
+    }
     ours, theirs = rows["ours"], rows["CTranslate2, fp32"]
     assert theirs[5] == "3 of 3" and int(theirs[4]) < int(ours[4])  # it has not loaded torch
