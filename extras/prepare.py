@@ -38,9 +38,8 @@ def command() -> None:
         parser.error(f"there is no encoding {args.encoding}; try cp1252, latin-1 or utf-16")
     reading = Reading(**{name: value for name, value in vars(args).items() if name != "out"})
     write_corpus(find_splits(reading), languages, args.out)
-    print(
-        f'Next: python train.py --data "{args.out}" --source {args.source} --target {args.target}'
-    )
+    flags = f"--source {args.source} --target {args.target}"
+    print(f'Next: python train.py --data "{args.out}" {flags} --out "runs/{args.out.name}"')
 
 
 def main() -> None:

@@ -125,6 +125,7 @@ def test_a_finished_run_says_so_and_a_larger_budget_warms_up_again(fit):
     fit("--steps", "20")
     before = contents()
     assert "has finished" in fit("--steps", "20") and "has finished" in fit("--steps", "10")
+    assert "Not changed: seed from 0 to 1. A new run needs" in fit("--steps", "20", "--seed", "1")
     assert contents() == before
     fit("--steps", "100")
     rates = [row["lr"] for row in read_log(kind="train") if row["step"] > 20]

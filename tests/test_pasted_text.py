@@ -294,6 +294,13 @@ def test_a_run_that_has_learnt_nothing_is_passed_over(scores, said, capsys):
     assert said in capsys.readouterr().err.replace(os.sep, "/")
 
 
+def test_a_run_is_announced_with_the_score_of_its_model(capsys):
+    Path("runs/a").mkdir(parents=True)
+    torch.save({"format": FORMAT, "validation": {"bleu": 20.0}}, "runs/a/model.pt")
+    Path("runs/a/log.jsonl").write_text('{"kind": "validation", "bleu": 25, "validation_loss": 2}')
+    assert newest_model() != STARTER and "BLEU 20.0" in capsys.readouterr().err
+
+
 class Trap:
     def __reduce__(self):
         return os.mkdir, ("sprung",)

@@ -103,6 +103,10 @@ def launch(s: Settings, kind: Callable[[Settings], Any], train: Callable[[Any], 
                     run.scorer.evaluate()
                     run.saver.checkpoint()
                 say(f"{s.out} has finished. To train it further, give it a larger budget.")
+                if run.saver.changes:
+                    say(
+                        f"Not changed: {', '.join(run.saver.changes)}. A new run needs a new --out."
+                    )
             else:
                 announce(run)
                 if s.wandb:

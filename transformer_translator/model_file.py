@@ -105,13 +105,16 @@ def newest_model() -> Path:
     """The newest run under runs/ that has learnt something, or else the starter."""
     note = ""
     for path in sorted(Path("runs").glob("*/model.pt"), key=os.path.getmtime, reverse=True):
-        with contextlib.suppress(UserError, KeyError):  # loading it for use will say what is wrong
-            if load_file(path)["settings"]["preset"] == "smoke":  # it knows only a toy language
-                continue
+        saved: dict[str, Any] = {}
+        with contextlib.suppress(UserError):  # loading it for use will say what is wrong
+            saved = load_file(path)
+        if saved.get("settings", {}).get("preset") == "smoke":  # it knows only a toy language
+            continue
         rows = []
         with contextlib.suppress(UserError):
             rows = [row for row in read_log(path.parent) if row["kind"] == "validation"]
         bleu = max((row["bleu"] for row in rows if "bleu" in row), default=None)
+        bleu = saved.get("validation", {}).get("bleu", bleu)  # formats 1 and 2 have only the log
         loss = min((row["validation_loss"] for row in rows), default=0)
         if bleu >= LEAST_BLEU if bleu is not None else loss < MOST_LOSS:
             score = "" if bleu is None else f" (validation BLEU {bleu:.1f})"
