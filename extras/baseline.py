@@ -1,6 +1,6 @@
 """The textbook rival: torch.nn.Transformer with AdamW, trained by train.py's own loop.
 
-    python extras/baseline.py --preset tiny --data FOLDER --minutes 10 --lr 3e-3 --out runs/rival
+    python extras/baseline.py --preset tiny --minutes 10 --lr 3e-3 --warmup 0.15 --out runs/rival
 
 It takes train.py's flags, and gets the same size, embeddings, batches, schedule and beam search.
 Its model.pt is for the final score only: translate.py does not read it.

@@ -174,15 +174,15 @@ def trial(script: str, flags: list[str], minutes: float, folder: Path) -> dict[s
 
 def race(args: argparse.Namespace, flags: list[str], scratch: Path) -> None:
     """Short runs choose the baseline's learning rate on validation loss; then the full time."""
-    rival, results = "extras/baseline.py", {}
-    for rate in BASELINE_RATES:
-        short = trial(rival, [*flags, "--lr", rate], args.minutes / 4, scratch)
-        results[f"baseline, lr {rate}"] = short
+
+    def baseline(rate: str, minutes: float) -> dict[str, Any]:
+        recipe = ["--warmup", "0.15", *flags, "--lr", rate]  # AdamW needs a longer one than Muon
+        return trial("extras/baseline.py", recipe, minutes, scratch)
+
+    results = {f"baseline, lr {r}": baseline(r, args.minutes / 4) for r in BASELINE_RATES}
     best = min(BASELINE_RATES, key=lambda r: results[f"baseline, lr {r}"]["validation loss"])
     results["ours"] = trial("train.py", flags, args.minutes, scratch)
-    results[f"baseline, best lr ({best})"] = trial(
-        rival, [*flags, "--lr", best], args.minutes, scratch
-    )
+    results[f"baseline, best lr ({best})"] = baseline(best, args.minutes)
     for name, share in ("half", 2), ("a quarter of", 4):
         results[f"ours, {name} the time"] = trial("train.py", flags, args.minutes / share, scratch)
     table(["", *results["ours"]], [[name, *row.values()] for name, row in results.items()])

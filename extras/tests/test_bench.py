@@ -44,6 +44,7 @@ def test_the_race_gives_the_baseline_its_best_rate(run_main, monkeypatch):
     pytest.importorskip("sacrebleu")
 
     def trial(script, flags, minutes, folder):
+        assert ("--warmup" in flags) == ("baseline" in script)
         return {"minutes": minutes, "validation loss": 1 if "5e-3" in flags else 2}
 
     monkeypatch.setattr(bench, "trial", trial)
