@@ -2,12 +2,13 @@
 
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from tests.helpers import make_corpus, read_log
-from transformer_translator import scoring
+from transformer_translator import log, scoring
 from transformer_translator.model_file import load_file
 
 pytest.importorskip("sacrebleu")
@@ -45,3 +46,8 @@ def test_on_the_default_corpus_the_starter_is_the_yardstick(fit):
         "--steps=1", "--data", make_corpus("Helsinki-NLP/opus-100", train=PAIRS, validation=[pair])
     )
     assert "On the same sentences, the starter has 100.0." in printed
+
+
+def test_an_untrained_models_perplexity_is_printed_without_an_exponent(fit, monkeypatch):
+    monkeypatch.setattr(log, "math", SimpleNamespace(exp=lambda _: 12_250.0))
+    assert " ppl 12250.0 " in fit("--steps=1")

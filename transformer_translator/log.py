@@ -77,7 +77,7 @@ class Logbook:
             loss, ppl = loss / tokens, math.exp(min(unsmoothed / tokens, 50))
             lr, speed = self.run.optimizers[-1].param_groups[0]["lr"], tokens / max(seconds, 1e-3)
             self.write("train", loss=loss, perplexity=ppl, lr=lr, tokens_per_second=speed)
-            self.figures = f"loss {loss:.2f}  ppl {ppl:.4g}  lr {lr:.1e}  {speed:.0f} tokens/s"
+            self.figures = f"loss {loss:.2f}  ppl {ppl:.1f}  lr {lr:.1e}  {speed:.0f} tokens/s"
 
     def time_left(self) -> timedelta:
         """At the pace since this command started."""
