@@ -27,6 +27,8 @@ PORTUGUESE = ["Como se diz não?", "Eu não sei.", "Eu vou."]
         (ENGLISH, "can you sleep!", "Can you sleep!"),
         (ENGLISH, "they were in turkey", "They were in Turkey."),  # "were" is a word too
         (ENGLISH, "I ate turkey.", "I ate turkey."),  # typed with care, so it is meant
+        (["Ask Mr G now."], "add 5 g", "Add 5 g."),
+        (SPANISH, "veo 2 nino", "Veo 2 niño."),
         (SPANISH, "donde esta el nino", "¿Dónde está el niño?"),
         (SPANISH, "dónde vives", "¿Dónde vives?"),
         (SPANISH, "Donde vives?", "¿Dónde vives?"),

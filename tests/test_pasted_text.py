@@ -67,9 +67,19 @@ def echo(starter):
         ('See <img alt="A. B."> now.', '<See <img alt="A. B."> now.>'),
         ("Hi {{ a | b }}, go.", "<Hi {{ a | b }}, go.>"),
         ("I live in ........ Street.", "<I live in ........ Street.>"),
-        ("It is big.[3] It is red.", "<It is big.>[3] <It is red.>"),
+        ("It is big.[3] It is red.¹ Go.", "<It is big.>[3] <It is red.>¹ <Go.>"),
         ("See It > Go On", "<See it.> > <Go on.>"),
         ("| One | Two |", "| <One.> | <Two.> |"),
+        ("Go at 9 a. m. on Jan. 5 now. Go.", "<Go at 9 a. m. on Jan. 5 now.> <Go.>"),
+        ("hi. go on. 5 are in", "<Hi.> <Go on.> <5 are in.>"),
+        ("See EE. UU. now.", "<See EE. UU. now.>"),
+        (
+            "-Sí. -A go? –¿Él? —Go.\n•One\n>I go",
+            "-<Sí.> -<A go?> –<¿Él?> —<Go.>\n•<One.>\n><I go.>",
+        ),
+        ("-5 is low.\n-v is on.", "<-5 is low.>\n<-v is on.>"),
+        ("Go on :)\nGo;-)\nGo.&nbsp;", "<Go on.> :)\n<Go.>;-)\n<Go.>&nbsp;"),
+        ("<a>One</a><a>Go on</a>", "<a><One.></a><a><Go on.></a>"),
     ],
 )
 def test_what_the_model_is_given(text, expected, echo):

@@ -9,6 +9,7 @@ from .vocabulary import plain
 
 Habits = dict[str, Any]  # the keyword arguments of conform()
 WORD = r"[^\W\d_]+(?:'[^\W\d_]+)?"
+UNIT = re.compile(r"(?<=\d )")
 QUESTION_MARKS = "?？؟"
 
 
@@ -79,7 +80,8 @@ def conform(
 
     def respell(word: re.Match[str]) -> str:
         usual = spellings.get(word[0].lower() if word.start() == 0 else word[0], word[0])
-        return usual if is_hurried or usual.lower() != word[0].lower() else word[0]  # "turkey"
+        is_meant = not is_hurried or UNIT.match(word.string, word.start())  # "turkey", "5 g"
+        return word[0] if is_meant and usual.lower() == word[0].lower() else usual
 
     starts = [start for start in beginnings(sentence) if start.lower() in openings]
     usual = openings[starts[-1].lower()] if starts else ""  # the longest that is known decides

@@ -21,7 +21,7 @@ Translate = Callable[[list[str]], list[str]]
 # A stop after one of these words ends no sentence.
 ABBREVIATIONS = [
     *["mr", "mrs", "ms", "dr", "prof", "st", "jr", "mt", "vs", "fig", "inc", "ltd"],  # English
-    *["dra", "sr", "sra", "srta", "ud", "uds", "mme", "nr"],  # Spanish, French, German
+    *["dra", "sr", "sra", "srta", "ud", "uds", "ee", "mme", "nr"],  # Spanish, French, German
 ]
 INITIAL = r"(?-i:[A-HJ-Z])"  # as in "J. Smith"; but "I." ends a sentence
 NOT_ABBREVIATED = "".join(rf"(?<!\b{word}\.)" for word in [*ABBREVIATIONS, INITIAL])
@@ -30,16 +30,18 @@ LABEL = r"[-–—*+•>\#]+ | (?i: \(?(?:\d+|[a-z]|[ivx]+)\) | \[[ x]\] ) | (?:
 SEPARATORS = re.compile(
     rf"""( (?<=[.!?]) (?<!\.\.) (?i: (?<!\.[a-z]\.) {NOT_ABBREVIATED} ) \s+   # not "e.g." or "Dr."
     | (?: (?<=[.!?]["'”»)]) | (?<=[^.]\.\.\.) | (?<=[^…]…) ) \s++ (?![a-z])   # "Go." He went.
-    | (?<=[.!?]) (?:</\w+>|[*_“\]]|\[\d+\]){{1,5}} \s++ (?![a-z])             # **Go.** He went.
+    | (?<=[.!?]) (?:</\w+>|[*_“\]¹²³⁰⁴-⁹]|\[\d+\]){{1,5}} \s++ (?![a-z])      # **Go.** He went.
     | (?<=[{EMOJI}\ufe0f]) (?<![©®™]) \s++ (?=[A-Z¿¡])                        # an emoji for a stop
     | (?<=[。！？।]) (?![」』”])                                              # these need no space
     | [\t\n\v\f\r\x85\u2028\u2029]+ | (?<!\S) \|+ (?!\S)                      # lines and cells
     | (?<=\ ) [>→›] (?=\ [A-Z][a-z])                                          # File > Open
     | </? (?i:p|div|br|li|[ou]l|h[1-6]|t[dhr]) \b [^<>]{{0,300}} >            # the same in HTML
-    | ^\ *+ (?: (?:{LABEL})\ + | -(?=[¿¡]|[A-Z][a-z]) )+ )                    # lists, dialogue""",
+    | </\w+> (?=<\w)                                                          # <a>One</a><a>Two
+    | ^\ *+ (?: (?:{LABEL})\ + )+ )                                           # lists""",
     re.VERBOSE | re.MULTILINE,
 )
 CUTS = re.compile(f"{SEPARATORS.pattern}\n| {SPAN}", SEPARATORS.flags)  # a span is stepped over
+GOES_ON = re.compile(r"(?<=\.) [a-zà-ÿ\d]")  # "9 a. m. on Jan. 5"
 # An outline without what stands around it. Its stop is its own, and so is a comma after a word.
 CORE = re.compile(r"[^@\s,.;:] (?: .* [^@\s,.] )? (?: \s*\. | (?<!0), )*", re.VERBOSE | re.DOTALL)
 CLAUSE = re.compile(r"(?<=[,;:])\s|(?<=[，、])")
@@ -103,7 +105,9 @@ class Editor:
         """Cut text into pieces that add up to it, and say for each whether it is language."""
         start = 0
         for cut in CUTS.finditer(text):
-            if cut[1] is not None:
+            # Whoever gave this sentence a capital would have given the next one too.
+            is_abbreviation = GOES_ON.match(text, cut.start()) and not text[start].islower()
+            if cut[1] is not None and not is_abbreviation:
                 yield from [*self.halve(text[start : cut.start()], habits), (cut[1], False)]
                 start = cut.end()
         yield from self.halve(text[start:], habits)

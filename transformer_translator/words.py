@@ -10,28 +10,32 @@ UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\u31ff\u3400-\ud7ff\uff00-\uffef"  
 EMOJI = "©®™\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff"
 
 # The pieces of PARTS, in verbose form. Limits such as {0,300} keep its time linear.
-LETTER = rf"[^\W\d_²³¼½¾{UNSPACED}] | [{ACCENTS}\u200c\u200d]"
+LETTER = rf"[^\W\d_¹²³¼½¾\u2070-\u2bff{UNSPACED}] | [{ACCENTS}\u200c\u200d]"  # nor ₂, ⅓ or ①
 WORD = rf"(?![a-z]+[A-Z]) (?:{LETTER}){{1,50}}+"  # not iPhone
-COMPOUND = rf"{WORD} (?: (?:[-–'’·…]|--|\.\.\.) {WORD} ){{0,9}} ['’]?"  # it's, well-known, dogs'
+JOINT = r"-- | \.\.\. | [-‑–'’‘´·…]"
+COMPOUND = rf"{WORD} (?: (?:{JOINT}) {WORD} ){{0,9}} (?:--|[-–'’])?"  # it's, well-known, dogs'
 STOP = r"(?<![,;:.…]) (?:\.{1,3}|…) | (?<![,;:]) (?:[,;:،؛؟।]|[!?]{1,20}+) | ['’]s"
-SMILEY = r"[:;]-?[()]"
+ENDING = r"st|nd|rd|th | [ºª] | (?<=0)s | (?:-[a-z]{3,})+"  # 3rd, 1990s, 5-year-old
 SIGN = rf"""(?: .\ufe0f | [{EMOJI}\u200d\u20e3\U000e0020-\U000e007f]  # emoji, and what joins them
-    | (?<=[.,;]) \[\d+\] )++"""  # a footnote.[3]
-MARK = r"""["“”„«»()\[] | !\[ | \] (?: \( (?:[^()\s]|\([^()\s]*\))*+ \) )?  # ![a link](its target)
+    | [:;]-?[()] | &\#?\w{{1,9}};  # :-) and &nbsp;
+    | (?<=[.,;]) \[\d+\] | (?<!\b\w)(?<!\b\w\w) [¹²³⁰⁴-⁹] )++"""  # footnotes, but not km²
+MARK = r"""["“”„«»()\[] | !\[ | \] (?: \( (?:[^()]|\([^()\s]*\))*+ \) )?  # ![a link](its target)
     | </\w+> | ^[*_~'‘]{1,3}(?=[A-Z¿¡]) | (?<=[.!?])[*_~'’]{1,3}"""  # *One sentence. Another.*
 SPAN = r"""(?<!\w) `{1,3} [^`\n]+ `{1,3} | \{{1,3} [^{}\n]{0,200} \}{1,3}  # `a. b`, {{ a | b }}
     | <!-- (?:(?!<!--).)*? --> | </? (?:[A-Za-z][^<>\n]*|\d+/?) >"""  # a comment, a tag
-END = rf"(?= (?:{MARK}|{SIGN}|{STOP}){{0,9}}+ (?![^\s—{UNSPACED}]) )"  # punctuation, then a space
+END = rf"""(?= (?:{MARK}|{SIGN}|{STOP}){{0,9}}+ (?![^\s—{UNSPACED}])  # punctuation, then a space
+    | (?:{STOP})? </\w+> )"""  # or a closing tag
 PARTS = re.compile(
     rf"""(?P<open> [*_~]{{1,3}} | ['‘] ) (?P<inner> [^\s*_~].{{0,300}}? )      # **bold**, 'quoted'
         (?<![\s*_~]) (?P<close> (?P=open) | ’ ) (?!\w)
     | (?P<mark> {MARK} | <(?P<tag>\w++)[^<>]*> (?=.{{0,300}}</(?P=tag)>) )     # <b>, if it closes
-    | (?P<emoji> {SIGN} | (?=<)(?:{SPAN}) )                                    # or any other tag
-    | (?P<text> \s+ | [{UNSPACED}]+ | [—¿¡] | (?<=\d)- | (?:\.\.\.|…)(?={WORD})
+    | (?P<emoji> {SIGN} | (?=<)(?:{SPAN}) | ^[-–—―•·>](?![-a-z]) )             # or tag, or bullet
+    | (?P<text> \s+ | [{UNSPACED}]+ | [—¿¡] | (?<=\d)- | (?:\.\.\.|[…–])(?={WORD})
       | (?: (?:[^\W\d_]\.){{2,}}+ | {COMPOUND} ) {END}                         # U.S., or a word
-      | (?: [-–] | -- | (?!{SMILEY})(?:{STOP}) ) {END} )                       # a dash, or a stop
-    | (?P<fixed> \d[\d,.]*+ (?= (?:st|nd|rd|th|[ºª]|(?<=0)s|(?:-[a-z]{{3,}})+) {END} )  # 3 of 3rd
-      | (?: {SPAN} | \([^\s()]*\) | \[[^\s\[\]]*\] | {SMILEY} | \S )+? {END}   # all else: f(x)
+      | {WORD} , (?= [¿¡] {WORD} {END} )                                       # Hola,¿qué tal?
+      | (?: [-–] | -- | {STOP} ) {END} )                                       # a dash, or a stop
+    | (?P<fixed> \d(?:[,.]?\d)*+ (?= (?:{ENDING}) {END} )                      # the 3 of 3rd
+      | (?: {SPAN} | \([^\s()]*\) | \[[^\s\[\]]*\] | {SIGN} | \S )+? {END}     # all else: f(x)
         (?: \ [A-Z]{{3}} (?<=\d....) {END} (?!\ [A-Z]{{2}}) )? )               # 5 USD is one""",
     re.VERBOSE,
 )
