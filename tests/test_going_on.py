@@ -61,6 +61,12 @@ def test_a_finished_trial_grows_into_a_night_that_ends_after_40_passes(fit, run_
     assert make_settings({"out": "run", "hours": 8}).max_epochs == 0
 
 
+def test_a_budget_that_nobody_gave_is_not_called_ignored(fit, run_main):
+    fit("--preset", "tiny", "--data", make_corpus("data", train=PAIRS[:4]), "--epochs", "41")
+    printed = run_main(train, "--out", "run")
+    assert "has finished" in printed and "Not changed" not in printed
+
+
 def test_the_schedule_follows_the_nearer_limit():
     state = State()
     state.set_budget(make_settings({}))
@@ -79,6 +85,15 @@ def test_a_deleted_model_is_made_again_and_a_model_is_no_resume_file(fit):
     with pytest.raises(SystemExit, match="copy of a model.pt.*--init"):
         fit()
     assert contents() == before
+
+
+def test_a_model_that_is_deleted_during_its_run_is_made_again(fit, monkeypatch):
+    def step(run):
+        run.state.steps, run.state.best = 3, {"bleu": 101, "loss": 0}
+        os.remove("run/model.pt")
+
+    monkeypatch.setattr(train.Run, "step", step)
+    assert "holds step 3 of 3" in fit("--steps", "3")
 
 
 @pytest.fixture
@@ -115,6 +130,7 @@ def test_a_two_way_model_is_tuned_with_either_language_first(run_main):
 def test_a_model_that_has_trained_for_hours_is_tuned_more_gently(fit):
     fit("--steps", "1")
     weak, strong = (make_settings({"init": name}) for name in ("run", "starter"))
+    assert make_settings({"init": str(STARTER.parent)}).muon_lr == strong.muon_lr
     assert (weak.muon_lr * weak.d_model, strong.muon_lr * strong.d_model) == pytest.approx((1, 0.2))
 
 
@@ -125,6 +141,16 @@ def test_general_pairs_are_mixed_into_the_training_split_of_a_fine_tuning(fit):
     assert len(mixed.pairs.lengths) == 2 * len(alone.pairs.lengths) == 160
     with pytest.raises(SystemExit, match="only for English and Spanish"):
         fit("--general", "1", "--target", "fr")
+
+
+def test_general_pairs_are_not_counted_as_the_users_own(capsys):
+    data = make_corpus("data", train=[("a " * 200, "b " * 200), *PAIRS[:3]], validation=PAIRS[3:])
+    flags = dict(init="starter", data=data, out="tuned")
+    load_corpus(make_settings(flags))
+    printed = capsys.readouterr().out
+    assert "\n3 training pairs; dropped: 1 too long\n" in printed and "Mixed in: 4 every" in printed
+    with pytest.raises(ValueError, match="no training pair is left"):
+        load_corpus(make_settings(flags | {"max_pairs": 1}))
 
 
 def test_a_fine_tuning_that_only_harms_keeps_the_model_as_it_came(tune):

@@ -1,5 +1,6 @@
 """Which model a run leaves, and what it says of it."""
 
+import signal
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -7,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tests.helpers import make_corpus, read_log
+import train
+from tests.helpers import SPECK, make_corpus, read_log
 from transformer_translator import log, scoring
 from transformer_translator.model_file import load_file
 
@@ -46,6 +48,12 @@ def test_on_the_default_corpus_the_starter_is_the_yardstick(fit):
         "--steps=1", "--data", make_corpus("Helsinki-NLP/opus-100", train=PAIRS, validation=[pair])
     )
     assert "On the same sentences, the starter has 100.0." in printed
+
+
+def test_kill_is_obeyed_during_the_final_scores(monkeypatch):
+    monkeypatch.setattr(scoring.Scorer, "test", lambda _: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit, match=str(128 + signal.SIGTERM)):
+        train.main([*SPECK, "--out=run", "--steps=1"])
 
 
 def test_an_untrained_models_perplexity_is_printed_without_an_exponent(fit, monkeypatch):

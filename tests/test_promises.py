@@ -4,6 +4,7 @@ import ast
 import functools
 import importlib
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -117,12 +118,36 @@ def test_a_subclass_of_run_still_has_its_say():
 
 def test_an_older_copy_of_the_script_gets_the_old_names_and_keeps_its_best_model():
     members = {name: x for name, x in vars(train.Run).items() if callable(x)}
-    names = vars(train) | {"Run": (copied := type("Run", (), members))}
-    compat.restore_names("train", names)
-    run = names["Run"](train.make_settings(train.parse_flags([*SPECK, "--out", "run"])))
+    copied = type("Run", (), members | {"test": "its own"})
+    mine = type("Mine", (copied,), {"should_stop": lambda self: True})  # above the compat line
+    compat.restore_names("train", vars(train) | {"Run": copied})
+    run = mine(train.make_settings(train.parse_flags([*SPECK, "--out", "run"])))
     Path("run").mkdir()
     run.evaluate()
-    assert Path("run/model.pt").exists() and not hasattr(copied, "evaluate")
+    assert Path("run/model.pt").exists() and run.facts["tokens"] and run.guard.should_stop()
+    assert run.test == "its own"
+
+
+def test_a_guard_that_overrides_check_recent_steps_still_has_its_say(fit, monkeypatch):
+    monkeypatch.setattr(train.guards.Guard, "check_recent_steps", lambda _: sys.exit("asked"))
+    with pytest.raises(SystemExit, match="asked"):
+        fit("--steps=1")
+
+
+@pytest.mark.parametrize("is_touched", [False, True])
+def test_a_run_of_format_2_goes_on_if_only_the_reading_of_its_table_changed(is_touched, fit):
+    Path("a.tsv").write_text("".join(f"house {n}\tcasa {n}\n" for n in range(50)))
+    os.utime("a.tsv", (1e9, 1e9))
+    fit("--data=a.tsv", "--steps=1")
+    saved = torch.load("run/resume.pt") | {"format": 2, "digest": "of another reading"}
+    del saved["inherited"]
+    torch.save(saved, "run/resume.pt")
+    if is_touched:
+        Path("a.tsv").touch()
+        with pytest.raises(SystemExit, match="a run on other data"):
+            fit("--data=a.tsv", "--steps=2")
+    else:
+        assert "a little otherwise" in fit("--data=a.tsv", "--steps=2")
 
 
 def test_a_scorer_that_overrides_evaluate_still_has_its_say():

@@ -13,6 +13,7 @@ from .commands import UserError, say
 from .guards import NOT_FINITE
 from .model_file import FORMAT, MODEL_FACTS, load_model, load_resume, save
 from .settings import FIXED, PRESETS, Settings
+from .splits import corpus_files
 from .state import State
 from .vocabulary import TAGS
 
@@ -55,14 +56,10 @@ class Saver:
         run, state = self.run, State(**saved.get("state", {}))
         if saved:
             if saved["digest"] != run.corpus.facts["digest"]:
-                cause = f"{self.folder} holds a run on other data"
-                raise UserError(f"{cause}; give this one another --out")
+                self.excuse_other_pairs(saved)
             run.model.load_state_dict(saved["weights"])
             for optimizer, stored in zip(run.optimizers, saved["optimizers"], strict=True):
                 optimizer.load_state_dict(optimizer.state_dict() | {"state": stored})
-            if state.best and not (self.folder / "model.pt").exists():
-                say(f"{self.folder} has lost its model.pt; the latest weights take its place.")
-                state.best = {}
         elif run.settings.init:
             first = load_model(run.settings.init)
             if first["source"] != run.settings.source:  # the languages swap, and so do their tags
@@ -70,7 +67,17 @@ class Saver:
                 table[[*TAGS]] = table[[*reversed(TAGS)]]
             run.model.load_state_dict(first["weights"])
         state.set_budget(run.settings)
+        state.finished &= (self.folder / "model.pt").exists()
         return state
+
+    def excuse_other_pairs(self, saved: dict[str, Any]) -> None:
+        """Refuse them, unless the files are untouched: format 2's release read a few otherwise."""
+        data, model = Path(saved["settings"]["data"]), self.folder / "model.pt"
+        if saved["format"] == 2 and data == Path(self.run.settings.data).resolve():
+            changed = max(path.stat().st_mtime for path in corpus_files(data, "**/*"))
+            if model.exists() and changed < model.stat().st_mtime:  # model.pt has the tokenizer
+                return say(f"The release that began this run read {data} a little otherwise.")
+        raise UserError(f"{self.folder} holds a run on other data; give this one another --out")
 
     def save(self, name: str, **contents: Any) -> None:
         """Write the weights, and what describes them, with `contents`."""
@@ -96,6 +103,9 @@ class Saver:
 
     def checkpoint(self) -> None:
         run = self.run
+        if run.state.best and not (self.folder / "model.pt").exists():
+            say(f"{self.folder} has lost its model.pt; the latest weights take its place.")
+            run.state.best = {}
         self.at_save = copy.copy(run.state)
         optimizers = [optimizer.state_dict()["state"] for optimizer in run.optimizers]
         facts = {name: run.corpus.facts[name] for name in ("digest", "inherited")}

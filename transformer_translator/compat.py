@@ -37,8 +37,9 @@ def restore_names(script: str, names: dict[str, Any]) -> None:
     if script == "train":
         may_be_zero = [f.name for f in fields(names["Settings"]) if f.metadata.get("zero")]
         names.setdefault("MAY_BE_ZERO", " ".join(may_be_zero))
-        if not issubclass(names["Run"], names["OldNames"]):  # in an older copy of the script
-            names["Run"] = type("Run", (names["Run"], names["OldNames"]), {})
+        for name, member in vars(names["OldNames"]).items():  # an older copy does not inherit them
+            if not issubclass(names["Run"], names["OldNames"]) and name not in vars(names["Run"]):
+                setattr(names["Run"], name, member)
         launch, train = names["launch"], names["train"]
         names.setdefault("command", lambda s, kind=names["Run"]: launch(s, kind, train))
 

@@ -80,18 +80,19 @@ def write_cache(splits: Splits, s: Settings, folder: Path, inherited: Any = None
         return [token for word in text.split() for token in word_ids(word)] + [EOS]
 
     held = [pair for name in splits if name != "train" for pair in texts(splits[name], s)]
-    dropped: Counter[str] = Counter()
-    lengths = array("i")
+    dropped: Counter[str] = Counter()  # of the corpus's own pairs, not the general ones
+    lengths, own = array("i"), len(splits["train"])
     with open(folder / "ids.bin", "wb") as file, closing(Filter(s, held)) as filters:
-        for a, b in chain(texts(splits["train"], s), inherited.get("general", [])):
+        pairs = chain(texts(splits["train"], s), inherited.get("general", []))
+        for row, (a, b) in enumerate(pairs):
             a, b = plain(a), plain(b)
             a_ids, b_ids = encode(a), encode(b)
             if reason := filters.reason_to_drop(a, b, [len(a_ids), len(b_ids)]):
-                dropped[reason] += 1
+                dropped.update([reason] if row < own else [])
             else:  # each sentence starts with the tag that asks for the other one
                 file.write(array("i", [TO_TARGET, *a_ids, TO_SOURCE, *b_ids]))
                 lengths.extend([len(a_ids) + 1, len(b_ids) + 1])
-    if not lengths:
+    if dropped.total() == own:
         cause = f"no training pair is left; dropped: {dict(dropped)}"
         raise UserError(cause + ways_to_keep(dropped))
     sources, targets = [a for a, _ in sample], [b for _, b in sample]
@@ -130,7 +131,10 @@ def load_corpus(s: Settings) -> Corpus:
     lengths = facts.pop("lengths")
     facts["tokens"] = int(lengths[:, 0 if s.both_directions else 1 :].sum())  # to be predicted
     ids = torch.from_file(str(folder / "ids.bin"), size=int(lengths.sum()), dtype=torch.int32)
-    report_dropped(len(lengths), facts["dropped"], len(splits["validation"]))
+    kept = len(splits["train"]) - sum(facts["dropped"].values())
+    report_dropped(kept, facts["dropped"], len(splits["validation"]))
+    if inherited.get("general"):
+        say(f"Mixed in: {len(lengths) - kept:,} everyday pairs (--general)")
     if len(lengths) < 10_000 and not s.init and s.data != TOY:
         say("So few pairs cannot teach a language. To start from a trained model, use --init.")
     return Corpus(splits, Pairs(ids, lengths, s.both_directions), facts)

@@ -89,6 +89,9 @@ class Guard:
         return totals.masked_fill(bad, 0)
 
     def stop_if_diverged(self) -> None:
+        self.check_recent_steps()  # subclasses know it by this name
+
+    def check_recent_steps(self) -> None:
         """Tell of the steps discarded since the last call. A few are normal at first in fp16."""
         count, longest = map(int, self.discards.tolist())
         self.discards = torch.zeros_like(self.discards)
@@ -97,8 +100,6 @@ class Guard:
             say(f"Discarded {count} step{'s' * (count > 1)} whose loss or gradient was not finite")
         if longest >= 20:
             raise UserError(NOT_FINITE)
-
-    check_recent_steps = stop_if_diverged  # its earlier name
 
     def check_outcome(self) -> None:
         """Rates that are too high can also leave the loss finite, but worse than it began."""
@@ -137,6 +138,7 @@ class Guard:
         sys.exit(128 + self.signals[0] if self.signals else 0)
 
     def release_ctrl_c(self) -> None:
-        """Once all is saved, it may just quit."""
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+        """Once all is saved, the signals that we caught may just quit."""
+        for number in signal.Signals:
+            if getattr(signal.getsignal(number), "__module__", "") == __name__:
+                signal.signal(number, lambda number, _: sys.exit(128 + number))

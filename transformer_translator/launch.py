@@ -20,6 +20,7 @@ from .commands import UserError, say
 from .guards import OUT_OF_MEMORY, catch_signals
 from .log import start_wandb
 from .model_file import load_model
+from .planning import NO_BUDGET
 from .settings import Settings
 from .splits import keep_pipe
 from .state import State
@@ -99,14 +100,9 @@ def launch(s: Settings, kind: Callable[[Settings], Any], train: Callable[[Any], 
         with filelock.FileLock(Path(s.out, ".lock"), timeout=0):  # the system frees it if we die
             run = kind(replace(s, data=keep_pipe(s.data)))
             if run.state.finished:
-                if not run.state.best:  # model.pt was deleted
-                    run.scorer.evaluate()
-                    run.saver.checkpoint()
                 say(f"{s.out} has finished. To train it further, give it a larger budget.")
-                if run.saver.changes:
-                    say(
-                        f"Not changed: {', '.join(run.saver.changes)}. A new run needs a new --out."
-                    )
+                if ignored := [c for c in run.saver.changes if c.split()[0] not in NO_BUDGET]:
+                    say(f"Not changed: {', '.join(ignored)}. A new run needs a new --out.")
             else:
                 announce(run)
                 if s.wandb:

@@ -9,7 +9,7 @@ import torch
 from transformer import Config, noam_schedule, pick_device
 
 from .commands import UserError, checking_flags
-from .model_file import load_model, load_resume, model_path
+from .model_file import STARTER, load_model, load_resume, model_path
 from .settings import BUDGETS, NEW_RUN, PRESETS, SHAPE, Settings
 
 Values = dict[str, Any]
@@ -26,6 +26,8 @@ def make_settings(flags: Values) -> Settings:
         values = stored_values(saved, flags, out)
     else:
         values = tuning_values(flags) if flags.get("init") else new_values(flags)
+        if pick_device(flags.get("device", "auto")).type == "cuda":
+            values["eval_sentences"] = 0
     if not flags.keys() & BUDGETS and (not saved or saved["state"]["finished"]):
         steps = not (values | flags).get("init") and PRESETS[values["preset"]].get("steps")
         values |= NO_BUDGET | ({"steps": steps} if steps else NIGHT)
@@ -69,7 +71,6 @@ def new_values(flags: Values) -> Values:
     if flags.get("attention", "batched") != "batched":  # the simple ones cannot rotate
         values["positions"] = "sinusoidal"
     if device.type == "cuda":
-        values["eval_sentences"] = 0
         roomy = torch.cuda.device_count() and torch.cuda.get_device_properties().total_memory > 11e9
         if roomy and preset == "base" and not flags.keys() & {"batch_tokens", "accumulate"}:
             values |= dict(batch_tokens=8192, accumulate=1)  # the same update in half the launches
@@ -99,12 +100,10 @@ def tuning_values(flags: Values) -> Values:
             raise UserError(f"{cause}; leave out --{flag}, or train without --init")
     width = values["d_model"]  # the presets' rates also fall with the width
     recipe = dict(lr=0.5 / width, muon_lr=1 / width, dropout=0.1, warmup=0.1, decay=0.9)
-    if flags["init"] == "starter" or saved["settings"]["hours"]:  # it has much to lose
+    if model_path(flags["init"]).samefile(STARTER) or saved["settings"]["hours"]:  # much to lose
         recipe |= dict(lr=0.1 / width, muon_lr=0.2 / width)
     if {values["source"], values["target"]} == {"en", "es"}:
         recipe["general"] = 1
-    if pick_device(flags.get("device", "auto")).type == "cuda":
-        recipe["eval_sentences"] = 0
     return NEW_RUN | values | recipe | dict(batch_tokens=1024, accumulate=1)
 
 

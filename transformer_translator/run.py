@@ -52,14 +52,15 @@ class OldNames:
             name, value = "corpus", vars(self)["corpus"]._replace(**{name: value})
         if name in PART_OF:
             return setattr(getattr(self, PART_OF[name]), name, value)
-        super().__setattr__(name, value)
+        object.__setattr__(self, name, value)
         if name in ATTRIBUTES and name != "corpus":
             self._hand_over(name, value)
 
     def _hand_over(self, name: str, part: Any) -> None:
         """Have a part use what subclasses override. What is added to Run itself is just new."""
         kinds = type(self).__mro__
-        subclasses = kinds[: [OldNames in kind.__bases__ for kind in kinds].index(True)]
+        is_run = [OldNames in kind.__bases__ or "_hand_over" in vars(kind) for kind in kinds]
+        subclasses = kinds[: is_run.index(True)]
         for old in {"should_stop"}.union(*map(vars, subclasses)):
             owner, new = getattr(vars(OldNames).get(old), "place", (PART_OF.get(old), old))
             if owner == name and getattr(type(self), old) is not vars(OldNames).get(old):

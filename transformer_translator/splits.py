@@ -25,12 +25,16 @@ Texts = list[tuple[str, str]]
 READER_VERSION = 2  # raise it whenever the same files would give other pairs
 
 
+def corpus_files(path: Path, pattern: str) -> list[Path]:
+    found = [path, *path.glob(pattern)]
+    return sorted(f for f in found if f.is_file() and (f == path or not NOT_DATA.search(f.name)))
+
+
 def load_splits(s: Settings) -> tuple[dict[str, datasets.Dataset], str]:
     """The corpus, and a stamp that changes when it does."""
     path, name = Path(s.data), s.data
     is_own = path.exists() and not (path.is_dir() and is_in_hub_layout(path))
-    found = [path, *path.glob("*" if is_own else "**/*")]
-    files = sorted(f for f in found if f.is_file() and (f == path or not NOT_DATA.search(f.name)))
+    files = corpus_files(path, "*" if is_own else "**/*")
     stamp = str([(f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in files])
     if is_own:
         stamp += f" {READER_VERSION} {s.source} {s.target}"
