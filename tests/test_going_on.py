@@ -117,6 +117,13 @@ def test_fine_tuning_begins_as_the_model_was_learns_and_then_stands_alone(tune, 
     assert load_file(Path("tuned/model.pt"))["settings"]["init"] == "first.pt"
 
 
+def test_a_large_corpus_teaches_a_fine_tuning_its_own_habits(monkeypatch):
+    monkeypatch.setattr("transformer_translator.corpus.SAMPLE_SIZE", len(PAIRS))
+    data = make_corpus("data", train=PAIRS, validation=[("a", "b")])
+    habits = load_corpus(make_settings(dict(init="starter", data=data))).facts["habits"]
+    assert habits["es"]["spellings"] == {"valvula": "válvula"}
+
+
 def test_a_two_way_model_is_tuned_with_either_language_first(run_main):
     Path("pairs.tsv").write_text("".join(f"{b}\t{a}\n" for a, b in PAIRS), encoding="utf-8")
     flags = "--init starter --source es --target en --data pairs.tsv --steps 1 --device cpu"

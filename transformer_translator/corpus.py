@@ -28,6 +28,7 @@ from .vocabulary import TO_SOURCE, TO_TARGET, load_tokenizer, plain, train_token
 CACHE_VERSION = 2  # raise it whenever the filters, the habits or the cache's layout change
 CACHE_DEPENDS_ON = """source target both_directions max_pairs max_length max_ratio drop_repeats
     drop_copies validation"""
+SAMPLE_SIZE = 100_000  # pairs enough to learn a tokenizer and a language's habits from
 
 
 class Corpus(NamedTuple):
@@ -42,7 +43,7 @@ class Corpus(NamedTuple):
 def sample_pairs(splits: Splits, s: Settings) -> Texts:
     if not len(splits["train"]):
         raise UserError(f"{s.data} has no training pairs")
-    return [(plain(a), plain(b)) for a, b in texts(evenly_spaced(splits["train"], 100_000), s)]
+    return [(plain(a), plain(b)) for a, b in texts(evenly_spaced(splits["train"], SAMPLE_SIZE), s)]
 
 
 def general_pairs(count: int, s: Settings) -> Texts:
@@ -58,7 +59,9 @@ def inheritance(splits: Splits, s: Settings) -> dict[str, Any]:
         return inherited
     if s.init:
         first = load_model(s.init)
-        taken = {name: first[name] for name in ("tokenizer", "habits", "max_length")}
+        taken = {name: first[name] for name in ("tokenizer", "max_length")}
+        if len(splits["train"]) < SAMPLE_SIZE:  # a large corpus teaches its own
+            taken["habits"] = first["habits"]
         return taken | {"general": general_pairs(int(s.general * len(splits["train"])), s)}
     if stored:  # by an earlier release, which kept the tokenizer only in model.pt
         with suppress(UserError):
