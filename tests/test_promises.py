@@ -55,14 +55,17 @@ def test_a_run_of_format_1_goes_on_to_the_end_that_its_release_reached(run_main,
     assert translate.Translator.load("run").translate(["The dog is red."])[0].startswith("Lososo")
 
 
-def test_a_run_of_format_2_goes_on_with_its_own_tokenizer_and_rates(run_main, monkeypatch):
+@pytest.mark.parametrize("version, to, loss", [(2, "en", 2.4202), (3, "es", 3.0968)])
+def test_a_later_run_goes_on_with_its_own_tokenizer_and_rates(
+    version, to, loss, run_main, monkeypatch
+):
     monkeypatch.setattr(train, "pick_precision", lambda device: torch.float32)
     monkeypatch.setattr("transformer_translator.corpus.train_tokenizer", None)
-    shutil.copytree(ROOT / "tests/runs/format-2", "run")
-    assert translate.Translator.load("run").translate(["el perro"], to="en") != [""]
+    shutil.copytree(ROOT / f"tests/runs/format-{version}", "run")
+    assert translate.Translator.load("run").translate(["el perro"], to=to) != [""]
     assert "Resuming run at step 20" in run_main(train, "--out", "run", "--device", "cpu")
     last = read_log(kind="validation")[-1]
-    assert (last["step"], last["validation_loss"]) == (40, pytest.approx(2.4202, abs=5e-3))
+    assert (last["step"], last["validation_loss"]) == (40, pytest.approx(loss, abs=5e-3))
 
 
 def test_a_run_of_format_1_keeps_its_own_filters_recipe_and_parts():
