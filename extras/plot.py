@@ -161,7 +161,7 @@ def curves_figure(runs: list[Path], x: str = "step") -> Figure:
     perplexity.yaxis.set_major_formatter("{x:,.0f}")
     perplexity.yaxis.set_minor_formatter(LogFormatter())  # it labels these only in a narrow range
     for panel in rate, bleu:
-        panel.set(xlabel=x, ylim=(0, None))
+        panel.set(xlabel=x, ylim=(0, 1.05 * panel.get_ylim()[1]))
     return figure
 
 
