@@ -1,6 +1,6 @@
 """Mix the starter's corpus, from Tatoeba, a folder of other open text, and starter/everyday.tsv.
 
-    python extras/starter_corpus.py TATOEBA OPEN corpus --rounds 4
+    python extras/starter_corpus.py TATOEBA OPEN corpus
 
 Each round is a new draw from the sources, varied so as to teach what translate.py will show:
 
