@@ -86,6 +86,12 @@ def test_a_stand_in_may_not_gain_an_ending_but_a_percentage_may_gain_a_space(sta
     assert starter.translate(["See a.example at 5% now."]) == ["See a.example at 5% now."]
 
 
+@pytest.mark.parametrize("thing", [*THINGS, "%1", "%", "5%", "5 %"])
+def test_the_spaces_around_a_thing_stay(thing, starter):
+    text = f"Send {thing} to me."
+    assert with_model(starter, str).translate([text]) == [text]
+
+
 def test_things_follow_their_stand_ins_and_marks_keep_their_order(starter):
     with_model(starter, lambda s: re.sub(r'Give (\d+) to (\d+) " now"', r"\2 gets \1 « ya»", s))
     text = "Give {a} to {b} [now](https://a.example) or on the 23rd."

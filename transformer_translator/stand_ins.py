@@ -49,7 +49,7 @@ def places(text: str, kept: Kept) -> list[tuple[re.Match[str], str]]:
     def pattern(key: str) -> str:
         if key in '"()':
             return '["“”«»]' if key == '"' else re.escape(key)
-        spaced = re.sub(r"\\ |(?=%)", " ?", re.escape(key))  # "45%" may become "45 %"
+        spaced = re.sub(r"\\ |\b(?=%)", " ?", re.escape(key))  # "45%" may become "45 %"
         no_ending = "" if key in kept[key] else "(?!%|º|st|nd|rd|th)"  # an address is not 23rd
         return rf"(?<!\d)(?<!\d[.,:]){spaced}(?![.,:]?\d){no_ending}"  # 23, but not 230 or 1.23
 
