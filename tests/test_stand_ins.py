@@ -92,6 +92,11 @@ def test_the_spaces_around_a_thing_stay(thing, starter):
     assert with_model(starter, str).translate([text]) == [text]
 
 
+def test_a_numbered_placeholder_is_not_joined_to_a_word_as_a_percent_sign_is(starter):
+    with_model(starter, lambda s: s.replace(" %", "%"))
+    assert starter.translate(["Move %1 to %2."]) == ["Move %1 to %2."]
+
+
 def test_things_follow_their_stand_ins_and_marks_keep_their_order(starter):
     with_model(starter, lambda s: re.sub(r'Give (\d+) to (\d+) " now"', r"\2 gets \1 « ya»", s))
     text = "Give {a} to {b} [now](https://a.example) or on the 23rd."
