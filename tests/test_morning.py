@@ -34,6 +34,15 @@ def test_the_highest_bleu_is_kept_scored_and_named_whatever_the_loss(fit, monkey
     assert "no use" not in printed
 
 
+@pytest.mark.parametrize(
+    "bleu, loss, wins",
+    [(36.3, 1.59, True), (35.9, 1.59, False), (36.7, 1.62, False), (36.9, 1.62, True)],
+)
+def test_a_lower_loss_outweighs_a_wobble_of_bleu(bleu, loss, wins):
+    state = train.State(best=dict(bleu=36.8, loss=-1.61))
+    assert state.is_best(dict(bleu=bleu, loss=-loss)) == wins
+
+
 def test_a_useless_model_is_called_so_and_references_are_shown_once(fit, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     printed = fit("--steps", "2", "--preset", "small", "--data", make_corpus("c", train=PAIRS))

@@ -50,9 +50,13 @@ class State:
         self.next_evaluation = plan | {self.unit: max(later, plan.get(self.unit, 0))}
 
     def is_best(self, scores: dict[str, float] | None) -> bool:
-        """By BLEU, and in a tie or without it, by the loss."""
-        known = [name for name in scores or {} if name in self.best]
-        return bool(scores and [scores[n] for n in known] >= [self.best[n] for n in known])
+        """By BLEU, and in a tie or without it, by the loss, which is negated: more is better."""
+        if not scores:
+            return False
+        to_beat = {name: self.best[name] for name in scores if name in self.best}
+        if to_beat.keys() >= {"bleu", "loss"} and scores["loss"] > to_beat["loss"]:
+            to_beat["bleu"] *= 0.98  # BLEU on a sample wobbles this much, and the loss hardly does
+        return [scores[name] for name in to_beat] >= list(to_beat.values())
 
     def set_budget(self, s: Settings) -> None:
         """A new budget starts the schedule again, from where the run stands."""
