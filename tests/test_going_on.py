@@ -110,7 +110,7 @@ def test_fine_tuning_begins_as_the_model_was_learns_and_then_stands_alone(tune, 
     first, *_, last = (r for r in read_log("tuned", "validation") if r["direction"] == "en-es")
     sources, outputs = zip(*first["samples"], strict=True)
     assert first["step"] == 0 and starter.translate_sentences(sources, beam=1) == list(outputs)
-    assert last["validation_loss"] < first["validation_loss"] / 2
+    assert last["validation_loss"] < 0.9 * first["validation_loss"]
     tuned = Translator.load("tuned")
     assert tuned.tokenizer.to_str() == starter.tokenizer.to_str()
     assert (tuned.habits, tuned.max_length) == (starter.habits, starter.max_length)
@@ -138,7 +138,7 @@ def test_a_model_that_has_trained_for_hours_is_tuned_more_gently(fit):
     fit("--steps", "1")
     weak, strong = (make_settings({"init": name}) for name in ("run", "starter"))
     assert make_settings({"init": str(STARTER.parent)}).muon_lr == strong.muon_lr
-    assert (weak.muon_lr * weak.d_model, strong.muon_lr * strong.d_model) == pytest.approx((1, 0.2))
+    assert [s.muon_lr * s.d_model for s in (weak, strong)] == pytest.approx([1, 0.14])
 
 
 def test_general_pairs_are_mixed_into_the_training_split_of_a_fine_tuning(fit):

@@ -101,7 +101,7 @@ def tuning_values(flags: Values) -> Values:
     width = values["d_model"]  # the presets' rates also fall with the width
     recipe = dict(lr=0.5 / width, muon_lr=1 / width, dropout=0.1, warmup=0.1, decay=0.9)
     if model_path(flags["init"]).samefile(STARTER) or saved["settings"]["hours"]:  # much to lose
-        recipe |= dict(lr=0.1 / width, muon_lr=0.2 / width)
+        recipe |= dict(lr=0.07 / width, muon_lr=0.14 / width)
     if {values["source"], values["target"]} == {"en", "es"}:
         recipe["general"] = 1
     return NEW_RUN | values | recipe | dict(batch_tokens=1024, accumulate=1)
