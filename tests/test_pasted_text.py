@@ -138,7 +138,8 @@ def test_the_starter_is_small_computes_in_fp32_and_translates_both_ways(starter)
         "I gave Ngozi a book.": "Le di un libro a Ngozi.",
     }
     assert starter.translate(list(pinned)) == list(pinned.values())
-    assert starter.translate([SPANISH], to="en") == [ENGLISH]
+    back = starter.translate([SPANISH, "donde vives"], to="en")
+    assert back == [ENGLISH, "Where do you live?"]
 
 
 @pytest.mark.parametrize(
@@ -147,6 +148,10 @@ def test_the_starter_is_small_computes_in_fp32_and_translates_both_ways(starter)
         (f"{ENGLISH}  {ENGLISH}\n---", f"{SPANISH}  {SPANISH}\n---"),
         (ENGLISH.upper(), SPANISH),
         ("the house is big", SPANISH[:-1]),
+        ("i cant sleep", "No puedo dormir"),
+        ("do you speak english", "¿Hablas inglés?"),
+        ("Hello world", "Hola mundo"),
+        ("Nice to meet you.", "Mucho gusto."),
         (f"{ENGLISH} 🙂 https://a.example", f"{SPANISH} 🙂 https://a.example"),
     ],
 )
