@@ -104,13 +104,14 @@ def tune(run_main):
 
 def test_fine_tuning_begins_as_the_model_was_learns_and_then_stands_alone(tune, starter):
     shutil.copy(STARTER, "first.pt")
-    tune("--init", "first.pt", "--steps", "6", "--out", "tuned")
+    rates = "--lr", "2e-3", "--muon-lr", "4e-3"  # the starter's own are too gentle for ten steps
+    tune("--init", "first.pt", *rates, "--steps", "6", "--out", "tuned")
     os.remove("first.pt")
     assert "Resuming" in tune("--out", "tuned", "--steps", "10")
     first, *_, last = (r for r in read_log("tuned", "validation") if r["direction"] == "en-es")
     sources, outputs = zip(*first["samples"], strict=True)
     assert first["step"] == 0 and starter.translate_sentences(sources, beam=1) == list(outputs)
-    assert last["validation_loss"] < 0.9 * first["validation_loss"]
+    assert last["validation_loss"] < first["validation_loss"] / 2
     tuned = Translator.load("tuned")
     assert tuned.tokenizer.to_str() == starter.tokenizer.to_str()
     assert (tuned.habits, tuned.max_length) == (starter.habits, starter.max_length)
