@@ -14,9 +14,12 @@ from .words import Part, take_apart  # noqa: F401  (programs import take_apart f
 
 ATTEMPTS = 4
 Kept = dict[str, list[str]]  # for each stand-in, the things that it stands for, in order
-# At first these stand for themselves, since grammar may depend on them: $3.25, or <, or iPhone.
-# Not %1: a model has learnt from "45%" to write no space before that sign.
-SHORT = re.compile(r'(?x) (?!%)(?=.*\d) [^a-z"()]{1,14} | (?!["()]) [!-~] | [A-Za-z]{1,14}')
+SHORT = re.compile(  # at first these stand for themselves, since grammar may depend on them
+    r"""(?!%) (?=.*\d) [^a-z"()]{1,14}  # $3.25; not %1, which a model joins to the word before
+      | (?!["()]) [!-~]                 # <
+      | [A-Za-z]{1,14}                  # iPhone""",
+    re.VERBOSE,
+)
 
 
 def disguise(parts: list[Part], attempt: int = 0) -> tuple[str, Kept]:
