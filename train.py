@@ -133,8 +133,8 @@ class Run(OldNames):  # the base class only keeps programs for earlier releases 
     def backward(self, batches: list[Tensor]) -> Tensor:
         """Add up the gradients of the loss per token, as if the batches were one.
 
-        Returns [loss, unsmoothed loss, tokens] for the log, as a tensor: reading a number from a
-        GPU would make us wait for it.
+        A batch is [B] row numbers of the corpus. Returns [loss, unsmoothed loss, tokens] for the
+        log, as a tensor: reading a number from a GPU would make us wait for it.
         """
         pairs = [self.corpus.pairs.batch(rows, self.device) for rows in batches]
         tokens = torch.stack([(target != PAD).sum() for _, target in pairs]).sum()
@@ -161,7 +161,7 @@ class Run(OldNames):  # the base class only keeps programs for earlier releases 
         return ChunkedLoss.apply(x.flatten(0, 1), table, target.flatten(), smoothing)
 
     def update(self, totals: Tensor) -> None:
-        """Shorten the gradient if it is too long, and follow it."""
+        """Shorten the gradient if it is too long, and follow it. `totals` is from backward()."""
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
         longest = self.settings.clip or math.inf  # 0 means no limit

@@ -150,7 +150,7 @@ def attention(
     # nothing, where there is almost no gradient to learn from.
     scores = query @ key.transpose(-2, -1) / math.sqrt(query.size(-1))  # [..., Q, M]
     if mask is not None:
-        _check_mask(mask, scores)
+        _check_mask(mask, scores)  # only raises an error if its shape is wrong
         scores = scores.masked_fill(~mask, -math.inf)  # exp(-inf) = 0: no weight at all
     weights = scores.softmax(dim=-1)  # each query's weights add up to 1
     return weights @ value, weights
@@ -440,8 +440,8 @@ class PlainTransformer(nn.Module):
 @torch.inference_mode()
 def plain_search(model: PlainTransformer, source: Tensor) -> list[list[int]]:
     """Read the prefix, and append the likeliest token.  [B, S] -> token ids, without BOS and EOS"""
-    _warn_of_dropout(model)
-    memory, source_mask = model.encode(source)
+    _warn_of_dropout(model)  # in case model.eval() was forgotten
+    memory, source_mask = model.encode(source)  # [B, S, D] and [B, 1, S]
     limits = length_limits(source)  # [B], in case EOS never comes
     prefix = source.new_full((len(source), 1), BOS)  # [B, 1], growing to [B, T]
     while not (prefix == EOS).any(dim=1).all():  # until every row has an EOS
@@ -926,8 +926,8 @@ def beam_search(
         step 2    La casa -1.0    El hogar -2.1    (El casa -4.6 and all the others drop out)
     """
     _warn_of_dropout(model)
-    beams = _Beams(model, source)
-    while len(beams.sentences):
+    beams = _Beams(model, source)  # their tokens, [B, K, T], and their scores, [B, K]
+    while len(beams.sentences):  # those whose best translation is not yet certain
         # Extend every beam by every token, and keep the K best of each sentence's K * V candidates.
         log_probs = beams.predict()  # [B, K, V]
         vocab_size = log_probs.size(-1)
@@ -935,7 +935,7 @@ def beam_search(
         scores, choices = candidates.topk(min(beam, candidates.size(1)))  # [B, K]
         # Candidate k * V + v is beam k, followed by token v.
         beams.grow(parents=choices // vocab_size, tokens=choices % vocab_size, scores=scores)
-        beams.retire_finished(alpha)
+        beams.retire_finished(alpha)  # those that end in EOS; a higher alpha favours long ones
         beams.drop_decided_sentences(alpha)
     return beams.results
 
